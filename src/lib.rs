@@ -1,0 +1,1 @@
+//! The Cacheshield server module.
