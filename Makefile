@@ -1,0 +1,78 @@
+# Each target installs what it needs and lacks. `make help` lists the targets.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+
+# A server is system, redis-8, valkey or the path of a binary: see scripts/server.sh.
+SERVER ?= $(or $(CACHESHIELD_SERVER),system)
+SERVERS ?= $(or $(CACHESHIELD_SERVER),system redis-8 valkey)
+PORT ?= 6379
+PREFIX ?= /usr/local
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+MODULE := $(TARGET)/release/libcacheshield.so
+# Runs the rest of a recipe's line against $(SERVER).
+WITH_SERVER = server=$$(scripts/server.sh '$(SERVER)'); CACHESHIELD_SERVER=$$server
+# Prints the example configuration with the module at another path.
+example_config = sed 's|^loadmodule .*|loadmodule $(1)|' redis.conf.example
+
+export PATH := $(PATH):$(HOME)/.cargo/bin
+# The integration tests mostly wait for servers, so more of them can run at once than there are cores.
+export RUST_TEST_THREADS ?= 4
+
+.PHONY: help toolchain servers build run test test-core test-servers lint package install release-check
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+toolchain:
+	@scripts/need.sh cc libclang rust
+
+build: toolchain ## Build target/release/libcacheshield.so
+	cargo build --locked --release --package cacheshield
+
+run: build ## Serve on 127.0.0.1 with the module loaded (PORT=6379, SERVER=system)
+	@server=$$(scripts/server.sh '$(SERVER)'); mkdir -p '$(TARGET)/run'; \
+	$(call example_config,"$(MODULE)") > '$(TARGET)/run/redis.conf'; \
+	exec "$$server" '$(TARGET)/run/redis.conf' --port $(PORT) --dir '$(TARGET)/run'
+
+test: servers test-core test-servers ## Test the core, then everything else on each of SERVERS
+
+servers: ## Install the servers that the tests use (SERVERS="system redis-8 valkey")
+	@for name in $(SERVERS); do scripts/server.sh "$$name"; done
+
+test-core: toolchain ## Test the core alone, with no server
+	cargo test --locked --package cacheshield-core
+
+test-servers: build
+	@scripts/need.sh sqlite
+	@for name in $(SERVERS); do \
+		server=$$(scripts/server.sh "$$name"); echo "== $$("$$server" --version)"; \
+		CACHESHIELD_SERVER=$$server cargo test --locked --quiet --no-fail-fast --workspace --exclude cacheshield-core; \
+	done
+
+lint: toolchain ## Check formatting, and run Clippy and ShellCheck with warnings denied
+	@scripts/need.sh rust-linters sqlite shellcheck
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	shellcheck .ci/run scripts/*.sh
+
+package: build ## Make a checksummed tarball in dist/
+	@scripts/package.sh '$(MODULE)'
+
+# Unlike `build`, this runs Cargo only when it must, so `make build && sudo make install` needs no Rust for root.
+$(MODULE): Cargo.toml Cargo.lock $(shell find src core/src -type f)
+	$(MAKE) build
+	@touch '$@'
+
+install: $(MODULE) ## Install the module and the example configuration (PREFIX=/usr/local, DESTDIR)
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/lib/cacheshield' '$(MODULE)'
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/doc/cacheshield' LICENSE README.md
+	$(call example_config,$(PREFIX)/lib/cacheshield/libcacheshield.so) \
+		> '$(DESTDIR)$(PREFIX)/share/doc/cacheshield/redis.conf.example'
+
+release-check: build ## Try the tarball, and an install from a fresh clone, in a stock server
+	@scripts/need.sh git
+	@tarball=$$(scripts/package.sh '$(MODULE)'); $(WITH_SERVER) scripts/release-check.sh "$$tarball"

@@ -1,0 +1,92 @@
+#!/usr/bin/env bash
+# Makes sure that each named tool is present, and installs those that aren't through apt.
+# Where there is no apt, it says what to install and fails.
+#
+#   scripts/need.sh rust cc libclang
+set -euo pipefail
+cd "$(dirname "$0")/.."
+PATH=$PATH:$HOME/.cargo/bin
+rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif has sudo; then
+    sudo "$@"
+  else
+    fail "$wanted is missing, and installing it needs root or sudo"
+  fi
+}
+
+refresh_apt() {
+  has apt-get || fail "$wanted is missing. Install it with your package manager, then try again."
+  [[ ${refreshed:-} ]] || as_root apt-get update -qq
+  refreshed=yes
+}
+
+apt_install() {
+  refresh_apt
+  echo "Installing $*"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
+}
+
+has_rust() {
+  local found
+  has cargo && found=$(rustc --version 2>/dev/null | cut -d' ' -f2) &&
+    printf '%s\n' "$rust_version" "$found" | sort --version-sort --check=quiet
+}
+
+install_rust() {
+  if ! has rustup; then
+    refresh_apt
+    # Debian 12 has no rustup, but keeps a current compiler under this name.
+    if apt-cache show rustc-web >/dev/null 2>&1; then
+      apt_install ca-certificates rustc-web cargo-web rustfmt-web rust-web-clippy
+      return
+    fi
+    apt_install ca-certificates rustup
+  fi
+  # With no default toolchain yet, this one becomes it. A default that the user chose stays.
+  rustup toolchain install stable
+  has_rust || fail "$wanted is needed. Select it with: rustup override set stable"
+}
+
+has_libclang() {
+  [[ ${LIBCLANG_PATH:-} || $OSTYPE == darwin* ]] || compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null ||
+    compgen -G '/usr/lib*/libclang.so*' >/dev/null
+}
+
+has_linters() { cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; }
+
+for tool; do
+  wanted=$tool
+  case $tool in
+    rust)
+      wanted="Rust $rust_version or later"
+      has_rust || install_rust
+      ;;
+    rust-linters)
+      has_linters || { has rustup && rustup component add rustfmt clippy; } ||
+        fail "rustfmt and Clippy are missing. Install them from where your Rust came from."
+      ;;
+    cc)
+      wanted="a C compiler"
+      has cc || apt_install gcc libc6-dev
+      ;;
+    libclang) has_libclang || apt_install libclang-dev ;;
+    sqlite)
+      wanted="SQLite's development library, with pkg-config,"
+      pkg-config --exists sqlite3 2>/dev/null || apt_install libsqlite3-dev pkg-config
+      ;;
+    redis-cli) has redis-cli || apt_install redis-tools ;;
+    # Any other word is a program in a package of the same name.
+    *) has "$tool" || apt_install "$tool" ;;
+  esac
+done >&2

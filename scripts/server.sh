@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Prints the path of a server binary, after installing it if it is missing.
+#
+#   scripts/server.sh system     the distribution's server: Redis 7.0 on Debian 12 and Ubuntu 24.04
+#   scripts/server.sh redis-8    Redis from conda-forge
+#   scripts/server.sh valkey     Valkey from conda-forge
+#   scripts/server.sh PATH       a server of your own
+set -euo pipefail
+cache=$HOME/.cache/cacheshield
+
+fail() {
+  printf '%s\n' "error: $1" "${@:2}" >&2
+  exit 1
+}
+
+from_system() {
+  server=$(command -v redis-server || command -v valkey-server) && return
+  # Debian's redis-server package is a link to this program, plus a service that would take port 6379.
+  # Making the link here leaves the machine without a new daemon.
+  "$(dirname "$0")/need.sh" redis-cli
+  local program
+  program=$(command -v redis-check-rdb) || fail "no server was found. Install Redis 7.0 or later, or Valkey."
+  server=$cache/system/bin/redis-server
+  mkdir -p "${server%/*}"
+  ln -sf "$program" "$server"
+}
+
+from_conda() {
+  local prefix=$cache/$1 package=$2 version=$3 conda
+  server=$prefix/bin/$package
+  [[ $("$server" --version 2>/dev/null) == *"v=$version "* ]] && return
+  conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+    fail "$package $version comes from conda-forge, which needs micromamba, mamba or conda on the PATH." \
+      "Install one of those, or choose the servers yourself:" \
+      "  make test SERVERS=system" \
+      "  make test SERVERS='system /path/to/valkey-server'"
+  echo "Installing $package $version into $prefix" >&2
+  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package=$version" >&2
+}
+
+case ${1:-} in
+  system) from_system ;;
+  redis-8) from_conda redis-8 redis-server 8.8.0 ;;
+  valkey) from_conda valkey valkey-server 9.1.0 ;;
+  */*) server=$(realpath -s "$1") ;;
+  *) fail "unknown server '${1:-}': give system, redis-8, valkey or a path" ;;
+esac
+
+[[ $("$server" --version) =~ v=([0-9]+)\.[0-9.]+ ]] || fail "$server is not a Redis or Valkey server"
+((BASH_REMATCH[1] >= 7)) ||
+  fail "$server is ${BASH_REMATCH[0]}, and Cacheshield needs 7.0 or later." \
+    "Choose another with SERVER=redis-8 (SERVERS for make test), or with a path."
+echo "$server"
