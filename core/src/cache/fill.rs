@@ -1,0 +1,115 @@
+//! The one fill path, and invalidation: the two ways in which a key's content changes.
+
+use super::turn::Turn;
+use super::{Cache, Decision, Visit};
+use crate::change::{Cause, Change, Source, Write};
+use crate::entry::{Content, Pace, Stored};
+use crate::reply::{Reply, State};
+use crate::request::{Fill, Invalidate, Loaded};
+use crate::time::{Instant, Span};
+use crate::token::Serial;
+
+/// The life of a negative entry once the server holds as many as it may.
+const CAPPED_NULL_TTL: Span = Span::from_secs(1);
+
+impl Cache {
+    /// Answers the freshness given, or zero if nothing is stored. The server holds `negative_entries`.
+    pub fn fill(&mut self, visit: &Visit, fill: &Fill, negative_entries: u64) -> Decision<Span> {
+        let mut turn = self.turn(visit);
+        let state = match fill.loaded {
+            Loaded::Value { .. } => State::Hit,
+            Loaded::Absent { .. } => State::Null,
+        };
+        let token = fill.token.and_then(|text| turn.recognise(text)).map(|(_, token)| token);
+        let accepted = token.map_or(fill.token.is_none(), |token| turn.can_fill(&token));
+        let took = token.map(|token| token.granted_at.until(turn.now));
+
+        let freshness = if accepted { turn.store(fill, took, negative_entries) } else { Span::ZERO };
+        let reply = Ok(Reply::new(state, freshness));
+        if accepted {
+            turn.cache.stats.fills += 1;
+            turn.answer_waiters(Serial::MAX, &reply, Source::Offered);
+            turn.invalidate_tokens();
+        } else {
+            turn.cache.stats.fills_refused += 1;
+        }
+        if let Some((token, took)) = token.zip(took) {
+            turn.answer_waiters(token.serial, &reply, Source::Offered);
+            if turn.cache.book.end_load(token.serial, turn.now).is_some() || accepted {
+                turn.cache.stats.count_load(took);
+            }
+        }
+
+        let plain = fill.token.is_none()
+            && matches!(fill.loaded, Loaded::Value { stale: None, delta: None, .. })
+            && turn.header.hold_until == Instant::PAST;
+        let mut decision = turn.finish(freshness);
+        if plain {
+            decision.change =
+                Some(Change { write: Write::Plain { expires: visit.now + freshness }, cause: Cause::Fill });
+        }
+        decision
+    }
+
+    /// Answers whether the key held anything.
+    pub fn invalidate(&mut self, visit: &Visit, request: &Invalidate) -> Decision<bool> {
+        let mut turn = self.turn(visit);
+        let (now, header) = (turn.now, &mut turn.header);
+        header.content = match header.content {
+            // The past, rather than now: it is stale on a replica whose clock is behind, too.
+            Content::Value { gone_at, .. } => {
+                Content::Value { fresh_until: Instant::PAST, gone_at, pace: None }
+            }
+            Content::Negative { .. } | Content::Marker => Content::Marker,
+        }
+        .ending_by(now + request.stale)
+        .alive_at(now);
+        if request.hold > Span::ZERO {
+            header.hold_until = header.hold_until.max(now + request.hold);
+        }
+        turn.cause = Some(Cause::Invalidate);
+        turn.invalidate_tokens();
+        turn.finish(visit.stored != Stored::Nothing)
+    }
+}
+
+impl Turn<'_> {
+    /// Puts the fill in the header, and returns its freshness. `took` is the time since its grant.
+    fn store(&mut self, fill: &Fill, took: Option<Span>, negative_entries: u64) -> Span {
+        let Cache { settings, stats, rng, .. } = &mut *self.cache;
+        let jitter = fill.jitter.unwrap_or(settings.jitter);
+        let last_moment =
+            if self.header.hold_until > self.now { self.header.hold_until } else { Instant::NEVER };
+        let longest = self.now.until(last_moment);
+        let (freshness, content, cause) = match fill.loaded {
+            Loaded::Value { ttl, stale, delta } => {
+                let freshness = jitter.spread(ttl, rng).min(longest);
+                let fresh_until = self.now + freshness;
+                let pace = delta
+                    .or(took.map(|took| took.max(Span::MILLISECOND)))
+                    .filter(|_| freshness != Span::FOREVER);
+                let pace =
+                    pace.map(|delta| Pace { delta, window: Span::from_millis(freshness.millis() / 2) });
+                let gone_at = (fresh_until + stale.unwrap_or_default()).min(last_moment);
+                (freshness, Content::Value { fresh_until, gone_at, pace }, Cause::Fill)
+            }
+            Loaded::Absent { ttl } => {
+                let mut freshness = jitter.spread(ttl.unwrap_or(settings.null_ttl), rng).min(longest);
+                let replaced = matches!(self.header.content, Content::Negative { .. });
+                if negative_entries.saturating_sub(replaced.into()) >= settings.max_negative_entries {
+                    stats.negative_capped += 1;
+                    freshness = freshness.min(CAPPED_NULL_TTL);
+                }
+                (freshness, Content::Negative { until: self.now + freshness }, Cause::Null)
+            }
+        };
+        (self.header.content, self.value, self.cause) = (content, Source::Offered, Some(cause));
+        freshness
+    }
+
+    fn invalidate_tokens(&mut self) {
+        if let Some(id) = self.place.id() {
+            self.cache.book.invalidate(id);
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Every error that a client can see. Losing a race is a reply, so it isn't here.
+
+use std::fmt;
+
+use crate::time::Span;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The text of each variant is the whole error reply, its code included.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
+    WrongType,
+    #[error("OOM command not allowed when used memory > 'maxmemory'.")]
+    OutOfMemory,
+    #[error("ERR wrong number of arguments: {0} is missing")]
+    Missing(&'static str),
+    #[error("ERR option {0} needs a value")]
+    MissingValue(&'static str),
+    #[error("ERR unknown option {0}")]
+    UnknownOption(Quoted),
+    #[error("ERR option {0} is given twice")]
+    RepeatedOption(&'static str),
+    #[error("ERR {name} must be {expected}, not {given}")]
+    Invalid { name: &'static str, expected: &'static str, given: Quoted },
+    #[error("ERR {name} needs a unit: write {number}ms or {number}s")]
+    MissingUnit { name: &'static str, number: String },
+    #[error("ERR {name} must be at least {min}")]
+    TooShort { name: &'static str, min: Span },
+    #[error("ERR {name} must be at most {max}")]
+    TooLong { name: &'static str, max: Span },
+    #[error("ERR numkeys is {0}, but fewer keys follow")]
+    TooFewKeys(usize),
+    #[error("ERR format version {0} is not one that this release of the module can read")]
+    UnknownVersion(Quoted),
+    #[error("ERR the entry is damaged")]
+    DamagedEntry,
+}
+
+impl Error {
+    pub fn invalid(name: &'static str, expected: &'static str, given: &[u8]) -> Self {
+        Self::Invalid { name, expected, given: Quoted::new(given) }
+    }
+}
+
+/// A client's bytes, made fit for one line of a reply or a log: shortened, escaped and quoted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Quoted(Box<str>);
+
+impl Quoted {
+    const SHOWN: usize = 64;
+
+    pub fn new(text: &[u8]) -> Self {
+        let (shown, rest) = text.split_at(text.len().min(Self::SHOWN));
+        Self(format!("'{}{}'", shown.escape_ascii(), if rest.is_empty() { "" } else { "..." }).into())
+    }
+}
+
+impl fmt::Display for Quoted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,78 @@
+//! The first half of every read: what the key can serve, and whether this reader should load.
+//! It needs nothing but the key, so a hit ends here.
+
+use rand::Rng;
+
+use crate::entry::{Content, Pace};
+use crate::reply::{Reply, State};
+use crate::request::Read;
+use crate::time::{Instant, Span};
+
+/// Beyond this many times `Δ·β`, the chance of an early refresh is below what a draw can express.
+const NEGLIGIBLE: f64 = 37.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Look {
+    /// The reply is complete.
+    Served(Reply),
+    /// There is something to serve, and the reader takes the lease too if it can be had.
+    Refresh(Reply, Motive),
+    Nothing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motive {
+    Stale,
+    /// The reader said `REFRESH`.
+    Asked,
+    /// The early-refresh draw chose the reader.
+    Early,
+}
+
+/// What `content`, alive at `now`, answers without a lease.
+#[inline]
+pub fn serve(content: &Content, fresh_only: bool, now: Instant) -> Option<Reply> {
+    match *content {
+        Content::Value { fresh_until, .. } if now < fresh_until => {
+            Some(Reply::new(State::Hit, now.until(fresh_until)))
+        }
+        Content::Value { gone_at, .. } if !fresh_only => Some(Reply::new(State::Stale, now.until(gone_at))),
+        Content::Negative { until } => Some(Reply::new(State::Null, now.until(until))),
+        Content::Value { .. } | Content::Marker => None,
+    }
+}
+
+/// `default_delta` is the load time of a value that has none of its own.
+#[inline]
+pub(crate) fn look(
+    content: &Content,
+    read: &Read,
+    now: Instant,
+    default_delta: Span,
+    rng: &mut impl Rng,
+) -> Look {
+    let Some(reply) = serve(content, read.fresh_only, now) else { return Look::Nothing };
+    match *content {
+        _ if reply.state == State::Stale => Look::Refresh(reply, Motive::Stale),
+        _ if read.refresh => Look::Refresh(reply, Motive::Asked),
+        Content::Value { pace, .. } if read.beta > 0.0 => {
+            let pace = pace.unwrap_or(Pace { delta: default_delta, window: Span::FOREVER });
+            if is_chosen(reply.time, pace, read.beta, rng) {
+                Look::Refresh(reply, Motive::Early)
+            } else {
+                Look::Served(reply)
+            }
+        }
+        _ => Look::Served(reply),
+    }
+}
+
+/// XFetch (Vattani, Chierichetti and Lowenstein): true with probability `exp(-left / (Δ·β))`.
+#[inline]
+fn is_chosen(left: Span, pace: Pace, beta: f64, rng: &mut impl Rng) -> bool {
+    if left > pace.window || left == Span::FOREVER {
+        return false;
+    }
+    let (left, scale) = (left.millis() as f64, pace.delta.millis() as f64 * beta);
+    left < scale * NEGLIGIBLE && rng.random::<f64>() < (-left / scale).exp()
+}

@@ -1,0 +1,64 @@
+//! Tokens describe themselves, so that a key needs no list of the overrun tokens that may still fill it.
+//!
+//! A token is a grant's serial number and time, signed together with the identity of the key's record.
+//! It is therefore worthless on another key, in another database, and to another process.
+
+use std::hash::Hasher;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use siphasher::sip::SipHasher13;
+
+use crate::time::Instant;
+
+/// Numbers grants, waiters and records in the order in which they came.
+pub(crate) type Serial = u64;
+
+const BYTES: usize = 24;
+const TEXT: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token {
+    pub(crate) serial: Serial,
+    pub(crate) granted_at: Instant,
+    signature: u64,
+}
+
+impl Token {
+    pub fn to_text(&self) -> [u8; TEXT] {
+        let words = [self.signature, self.serial, self.granted_at.millis()].map(u64::to_le_bytes);
+        let mut text = [0; TEXT];
+        URL_SAFE_NO_PAD.encode_slice(words.as_flattened(), &mut text).expect("24 bytes make 32 characters");
+        text
+    }
+}
+
+/// Holds the process's secret.
+pub(crate) struct Signer(SipHasher13);
+
+impl Signer {
+    pub fn new(secret: &[u8; 16]) -> Self {
+        Self(SipHasher13::new_with_key(secret))
+    }
+
+    pub fn issue(&self, record: Serial, serial: Serial, granted_at: Instant) -> Token {
+        Token { serial, granted_at, signature: self.sign([record, serial, granted_at.millis()]) }
+    }
+
+    /// The token that `text` spells, if it was issued for `record`.
+    pub fn verify(&self, record: Serial, text: &[u8]) -> Option<Token> {
+        let mut words = [[0; 8]; 3];
+        if text.len() != TEXT || URL_SAFE_NO_PAD.decode_slice(text, words.as_flattened_mut()) != Ok(BYTES) {
+            return None;
+        }
+        let [signature, serial, granted_at] = words.map(u64::from_le_bytes);
+        let token = Token { serial, granted_at: Instant::from_millis(granted_at), signature };
+        (signature == self.sign([record, serial, granted_at])).then_some(token)
+    }
+
+    fn sign(&self, words: [u64; 3]) -> u64 {
+        let mut hasher = self.0;
+        words.into_iter().for_each(|word| hasher.write_u64(word));
+        hasher.finish()
+    }
+}
