@@ -1,0 +1,68 @@
+//! The commands for a person who is debugging.
+
+use cacheshield_core::entry::{Content, Stored};
+use cacheshield_core::error::Result;
+use cacheshield_core::look::serve;
+use cacheshield_core::protocol::args::Args;
+use cacheshield_core::reply::State;
+use cacheshield_core::request::KeyRef;
+use cacheshield_core::time::Instant;
+
+use crate::ffi::{Arg, Context, Touch};
+use crate::state::{now, with_cache};
+use crate::store::entry::Opened;
+
+pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+    let name = *Args::new(args).next("key")?;
+    describe_entry(ctx, name)
+}
+
+fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
+    let (lock, out, db, now) = (ctx.lock(), ctx.replier(), ctx.db(), now(ctx));
+    let mut key = Opened::new(ctx, name, Touch::Peek)?;
+    let kind = match key.stored {
+        Stored::Nothing => {
+            out.nil();
+            return Ok(());
+        }
+        Stored::Plain { .. } => "string",
+        Stored::Entry { .. } => "entry",
+    };
+    let header = key.stored.at(now);
+    let state = serve(&header.content, false, now).map_or(State::Miss, |reply| reply.state);
+    let (fresh_until, pace) = match header.content {
+        Content::Value { fresh_until, pace, .. } => (fresh_until, pace),
+        Content::Negative { until } => (until, None),
+        Content::Marker => (Instant::PAST, None),
+    };
+    let (activity, default_delta) = with_cache(lock, |cache| {
+        (cache.activity(KeyRef { db, name: name.bytes() }, now), cache.settings.delta)
+    });
+    let texts = [("type", kind), ("state", state.name())];
+    let numbers = [
+        ("size", key.value().filter(|_| state.has_value()).map_or(0, <[u8]>::len) as i64),
+        ("fresh_ms", now.until(fresh_until).to_reply()),
+        ("gone_ms", now.until(header.content.end()).to_reply()),
+        ("delta_ms", pace.map_or(default_delta, |pace| pace.delta).to_reply()),
+        ("hold_ms", now.until(header.hold_until).to_reply()),
+        ("lease_ms", activity.lease_left.to_reply()),
+        ("backoff_ms", activity.backoff_left.to_reply()),
+        ("waiters", activity.waiters as i64),
+    ];
+    out.map(texts.len() + numbers.len());
+    for (field, text) in texts {
+        out.bytes(field.as_bytes());
+        out.bytes(text.as_bytes());
+    }
+    for (field, number) in numbers {
+        out.bytes(field.as_bytes());
+        out.integer(number);
+    }
+    Ok(())
+}
+
+pub fn resetstat(ctx: &mut Context, _: &[Arg]) -> Result<()> {
+    with_cache(ctx.lock(), |cache| cache.reset_stats());
+    ctx.replier().ok();
+    Ok(())
+}

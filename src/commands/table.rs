@@ -1,0 +1,155 @@
+//! Every cache command, declared once.
+//!
+//! Reads that can grant a lease are writes, since a grant leaves a marker. They are not `Grow`, so that
+//! hits are served when memory is full.
+
+use super::{describe, read, write};
+use crate::ffi::{Access, Command, Handler, KeyUse, Param};
+
+const READ_KEY: Param = Param::key("key", KeyUse::Read);
+pub const LOCK_KEY: Param = Param::key("key", KeyUse::ReadAndUpdate);
+const WRITE_KEY: Param = Param::key("key", KeyUse::Update);
+
+const DURATION: Param = Param::text("duration");
+pub const LEASE: Param = DURATION.option("LEASE");
+pub const WAIT: Param = DURATION.option("WAIT");
+pub const FRESH: Param = Param::flag("FRESH");
+pub const BETA: Param = Param::number("beta").option("BETA");
+pub const REFRESH: Param = Param::flag("REFRESH");
+pub const LIMIT: Param = Param::group("limit", &[Param::text("name"), Param::integer("n")]).option("LIMIT");
+pub const AUTORELEASE: Param = Param::flag("AUTORELEASE");
+const JITTER: Param = Param::text("range").option("JITTER");
+const STALE: Param = DURATION.option("STALE");
+const TOKEN: Param = Param::text("token");
+
+const LOCKING_READ: &[Param] = &[LOCK_KEY, LEASE, WAIT, FRESH, BETA, REFRESH, LIMIT, AUTORELEASE];
+const CONSTANT: &str = "O(1)";
+const PER_WAITER: &str = "O(1), plus O(1) for each waiter that it answers";
+
+pub const COMMANDS: &[Command] = &[
+    Command {
+        name: "CACHE.GETLOCK",
+        summary: "Returns a key's value, or gives one caller the lease to load it.",
+        complexity: CONSTANT,
+        access: Access::Write,
+        fast: true,
+        params: LOCKING_READ,
+        handler: Handler::new(read::getlock),
+    },
+    Command {
+        name: "CACHE.XFETCH",
+        summary: "Reads as CACHE.GETLOCK does, and picks one caller to refresh a value before it expires.",
+        complexity: CONSTANT,
+        access: Access::Write,
+        fast: true,
+        params: LOCKING_READ,
+        handler: Handler::new(read::xfetch),
+    },
+    Command {
+        name: "CACHE.MGETLOCK",
+        summary: "Reads several keys, each as CACHE.GETLOCK does.",
+        complexity: "O(N) for N keys",
+        access: Access::Write,
+        fast: false,
+        params: &[
+            Param::integer("numkeys"),
+            LOCK_KEY.repeated(),
+            LEASE,
+            FRESH,
+            BETA,
+            REFRESH,
+            LIMIT,
+            AUTORELEASE,
+        ],
+        handler: Handler::with_keys(read::mgetlock, read::mgetlock_keys),
+    },
+    Command {
+        name: "CACHE.GET",
+        summary: "Returns a key's value without taking a lease.",
+        complexity: CONSTANT,
+        access: Access::Read,
+        fast: true,
+        params: &[READ_KEY, FRESH],
+        handler: Handler::new(read::get),
+    },
+    Command {
+        name: "CACHE.SETJ",
+        summary: "Stores a value with a jittered ttl, and hands it to the key's waiters.",
+        complexity: PER_WAITER,
+        access: Access::Grow,
+        fast: true,
+        params: &[
+            WRITE_KEY,
+            Param::text("value"),
+            Param::text("ttl"),
+            JITTER,
+            STALE,
+            DURATION.option("DELTA"),
+            TOKEN.option("TOKEN"),
+        ],
+        handler: Handler::new(write::setj),
+    },
+    Command {
+        name: "CACHE.SETNULL",
+        summary: "Records that the origin has nothing for a key, and tells the key's waiters.",
+        complexity: PER_WAITER,
+        access: Access::Grow,
+        fast: true,
+        params: &[WRITE_KEY, Param::text("ttl").optional(), JITTER, TOKEN.option("TOKEN")],
+        handler: Handler::new(write::setnull),
+    },
+    Command {
+        name: "CACHE.RELEASE",
+        summary: "Gives up a lease, and with BACKOFF reports that its load failed.",
+        complexity: PER_WAITER,
+        access: Access::Write,
+        fast: true,
+        params: &[WRITE_KEY, TOKEN, DURATION.option("BACKOFF")],
+        handler: Handler::new(write::release),
+    },
+    Command {
+        name: "CACHE.EXTEND",
+        summary: "Moves the end of a lease.",
+        complexity: CONSTANT,
+        access: Access::Write,
+        fast: true,
+        params: &[WRITE_KEY, TOKEN, DURATION],
+        handler: Handler::new(write::extend),
+    },
+    Command {
+        name: "CACHE.INVALIDATE",
+        summary: "Drops a key's value or makes it stale, and voids its tokens.",
+        complexity: CONSTANT,
+        access: Access::Write,
+        fast: true,
+        params: &[WRITE_KEY, STALE, DURATION.option("HOLD")],
+        handler: Handler::new(write::invalidate),
+    },
+    Command {
+        name: "CACHE.INFO",
+        summary: "Describes an entry or a filter.",
+        complexity: CONSTANT,
+        access: Access::Read,
+        fast: true,
+        params: &[READ_KEY],
+        handler: Handler::new(describe::info),
+    },
+    Command {
+        name: "CACHE.RESETSTAT",
+        summary: "Resets the counters of INFO cacheshield.",
+        complexity: "O(N) for N limits in use",
+        access: Access::Admin,
+        fast: false,
+        params: &[],
+        handler: Handler::new(describe::resetstat),
+    },
+    Command {
+        name: "CACHE.APPLY",
+        summary: "Internal: stores an entry as a primary decided it.",
+        complexity: CONSTANT,
+        access: Access::Grow,
+        fast: false,
+        params: &[WRITE_KEY, Param::integer("version"), Param::text("header"), Param::text("value")],
+        handler: Handler::new(write::apply),
+    },
+];

@@ -1,0 +1,198 @@
+//! One callback's view of the server.
+
+use std::ffi::{CStr, c_int};
+use std::io::ErrorKind;
+use std::marker::PhantomData;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use redis_module::raw::{self, RedisModuleCtx};
+
+use super::{Arg, Lock, OK, OwnedString, c_string};
+
+/// For callbacks that the server gives no context. It is never freed.
+static DETACHED: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
+
+/// Callbacks that may touch keys get `&mut Context`; the others get `&Context`.
+pub struct Context<'a> {
+    pub(super) raw: *mut RedisModuleCtx,
+    callback: PhantomData<&'a ()>,
+}
+
+/// The state of the server and of the calling connection.
+#[derive(Clone, Copy)]
+pub struct Flags(u32);
+
+/// The class that a client must have enabled in `notify-keyspace-events`.
+#[derive(Clone, Copy)]
+pub enum EventClass {
+    Generic,
+    String,
+    Module,
+}
+
+impl<'a> Context<'a> {
+    /// # Safety
+    /// `raw` must be valid, and the server's lock held, for `'a`. There must be no other `Context` for it.
+    #[inline]
+    pub(super) unsafe fn new(raw: *mut RedisModuleCtx) -> Self {
+        Self { raw, callback: PhantomData }
+    }
+
+    /// # Safety
+    /// The server's lock must be held for `'a`, and [`Context::detach`] must have run.
+    pub(super) unsafe fn detached() -> Self {
+        // SAFETY: the detached context lives as long as the process.
+        unsafe { Self::new(DETACHED.load(Ordering::Relaxed)) }
+    }
+
+    pub(super) fn detach(&self) {
+        // SAFETY: the context is valid.
+        DETACHED
+            .store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(self.raw) }, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Lock<'a> {
+        // SAFETY: a `Context` exists only under the lock.
+        unsafe { Lock::assume() }
+    }
+
+    /// Unix milliseconds, as the server read them for this command where it tells us that.
+    #[inline]
+    pub fn now_ms(&self) -> u64 {
+        // SAFETY: both functions only read a clock.
+        let ms = unsafe {
+            match optional_api!(RedisModule_CachedMicroseconds) {
+                Some(cached) => cached() / 1000,
+                None => api!(RedisModule_Milliseconds)(),
+            }
+        };
+        ms.try_into().unwrap_or(0)
+    }
+
+    pub fn flags(&self) -> Flags {
+        // SAFETY: the context is valid.
+        Flags(unsafe { api!(RedisModule_GetContextFlags)(self.raw) }.cast_unsigned())
+    }
+
+    /// Whether clients are paused. A replicated write would then crash the server.
+    pub fn writes_are_paused(&self) -> bool {
+        // SAFETY: it takes nothing, and runs under the lock.
+        unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
+    }
+
+    pub fn client_id(&self) -> u64 {
+        // SAFETY: the context is valid.
+        unsafe { api!(RedisModule_GetClientId)(self.raw) }
+    }
+
+    pub fn db(&self) -> u32 {
+        // SAFETY: the context is valid, and each that we are given has a client.
+        unsafe { api!(RedisModule_GetSelectedDb)(self.raw) }.cast_unsigned()
+    }
+
+    /// For timers only: in a command it would move the caller's connection.
+    pub fn select_db(&mut self, db: u32) -> bool {
+        // SAFETY: the context is valid, and the server checks the number.
+        unsafe { api!(RedisModule_SelectDb)(self.raw, db.cast_signed()) == OK }
+    }
+
+    /// Sends a command to the replicas and the AOF.
+    pub fn replicate(&self, command: &CStr, args: &[Arg]) {
+        // SAFETY: "v" takes an array of strings and its length. The server retains them, which it can
+        // since every `Arg` that reaches a `Context` is reference-counted.
+        let status = unsafe {
+            api!(RedisModule_Replicate)(self.raw, command.as_ptr(), c"v".as_ptr(), args.as_ptr(), args.len())
+        };
+        assert_eq!(status, OK, "the server doesn't know {command:?}, so the write was not replicated");
+    }
+
+    /// Sends the running command to the replicas and the AOF as it came.
+    pub fn replicate_verbatim(&self) {
+        // SAFETY: the context is valid.
+        unsafe { api!(RedisModule_ReplicateVerbatim)(self.raw) };
+    }
+
+    /// Raises a keyspace notification. Other modules may change keys in answer.
+    pub fn notify(&mut self, class: EventClass, event: &CStr, key: Arg) {
+        let class: c_int = match class {
+            EventClass::Generic => raw::REDISMODULE_NOTIFY_GENERIC,
+            EventClass::String => raw::REDISMODULE_NOTIFY_STRING,
+            EventClass::Module => raw::REDISMODULE_NOTIFY_MODULE,
+        };
+        // SAFETY: the context, the text and the key outlive the call.
+        unsafe { api!(RedisModule_NotifyKeyspaceEvent)(self.raw, class, event.as_ptr(), key.raw()) };
+    }
+
+    /// Whether this node would serve `key` rather than redirect a client.
+    pub fn serves(&mut self, key: Arg) -> bool {
+        self.call(c"EXISTS", c"v", &[key]).is_ok()
+    }
+
+    /// Whether the server would refuse a write to `key` for memory. It runs a write of no bytes to find out.
+    pub fn refuses_writes(&mut self, key: Arg) -> bool {
+        let (offset, nothing) = (OwnedString::new(b"0"), OwnedString::new(b""));
+        self.call(c"SETRANGE", c"Mv", &[key, offset.arg(), nothing.arg()]) == Err(ErrorKind::StorageFull)
+    }
+
+    /// Runs a command for its checks alone: an error is why the server didn't run it.
+    fn call(&mut self, command: &CStr, format: &CStr, args: &[Arg]) -> Result<(), ErrorKind> {
+        // SAFETY: the only argument in either format is "v", an array and its length. The reply is freed once.
+        unsafe {
+            let reply = api!(RedisModule_Call)(
+                self.raw,
+                command.as_ptr(),
+                format.as_ptr(),
+                args.as_ptr(),
+                args.len(),
+            );
+            if reply.is_null() {
+                return Err(std::io::Error::last_os_error().kind());
+            }
+            api!(RedisModule_FreeCallReply)(reply);
+        }
+        Ok(())
+    }
+}
+
+/// Writes one line to the server's log, from any thread.
+pub(super) fn warn(message: &str) {
+    let line = c_string(message.replace(char::is_control, " "));
+    // SAFETY: the message is an argument of the format, never the format itself.
+    unsafe {
+        api!(RedisModule_Log)(null_mut(), c"warning".as_ptr(), c"cacheshield: %s".as_ptr(), line.as_ptr())
+    }
+}
+
+impl Flags {
+    /// False in transactions and scripts.
+    pub fn can_block(self) -> bool {
+        !self.has(
+            raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING
+                | raw::REDISMODULE_CTX_FLAGS_LUA
+                | raw::REDISMODULE_CTX_FLAGS_MULTI,
+        )
+    }
+
+    pub fn is_primary(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_MASTER)
+    }
+
+    pub fn is_cluster(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
+    }
+
+    /// Over `maxmemory` at this instant, which a healthy cache that evicts often is.
+    pub fn is_over_memory(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_OOM)
+    }
+
+    pub fn evicts(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_EVICT)
+    }
+
+    fn has(self, any_of: u32) -> bool {
+        self.0 & any_of != 0
+    }
+}

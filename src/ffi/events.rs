@@ -1,0 +1,108 @@
+//! Server events.
+//!
+//! Keyspace events are left alone: subscribing slows every write in the server, and leaves Valkey clients
+//! in the wrong database after `MOVE`.
+
+use std::ffi::c_void;
+
+use redis_module::raw::{
+    self, RedisModuleCtx, RedisModuleEvent, RedisModuleSlotRange, RedisModuleSlotRangeArray,
+};
+
+use super::{Context, OK, OwnedString, Setup, conjure, guard};
+
+pub enum Event<'a> {
+    /// One database, or all of them, is about to be emptied.
+    Flush(Option<u32>),
+    Swap(u32, u32),
+    RoleChange,
+    Disconnect(u64),
+    /// Redis moved slots away at one stroke, and drops their keys without unlinking them.
+    /// Valkey unlinks each key, so it needs no event.
+    SlotsLeft(Slots<'a>),
+}
+
+pub struct Slots<'a>(&'a [RedisModuleSlotRange]);
+
+impl Slots<'_> {
+    pub fn contain(&self, key: &[u8]) -> bool {
+        // SAFETY: the string outlives the call. A server that moves slots this way has the function.
+        let slot = unsafe { api!(RedisModule_ClusterKeySlot)(OwnedString::new(key).arg().raw()) };
+        self.0.iter().any(|range| (range.start.into()..=range.end.into()).contains(&slot))
+    }
+}
+
+impl Setup<'_> {
+    pub fn events<F: Fn(&Context, Event) + Copy>(&self, _callback: F) -> Result<(), String> {
+        // SAFETY: the module is loading. The server checks the event's number and version.
+        let subscribe = |id| unsafe {
+            let event = RedisModuleEvent { id, dataver: 1 };
+            api!(RedisModule_SubscribeToServerEvent)(self.raw(), event, Some(fire::<F>)) == OK
+        };
+        // Valkey has other events under these numbers, and an older Redis refuses them.
+        if !self.is_valkey() {
+            subscribe(raw::REDISMODULE_EVENT_CLUSTER_SLOT_MIGRATION);
+            subscribe(raw::REDISMODULE_EVENT_CLUSTER_SLOT_MIGRATION_TRIM);
+        }
+        let needed = [
+            raw::REDISMODULE_EVENT_FLUSHDB,
+            raw::REDISMODULE_EVENT_SWAPDB,
+            raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+            raw::REDISMODULE_EVENT_CLIENT_CHANGE,
+        ];
+        needed
+            .into_iter()
+            .all(subscribe)
+            .then_some(())
+            .ok_or_else(|| "the server refused an event".to_owned())
+    }
+}
+
+unsafe extern "C" fn fire<F: Fn(&Context, Event) + Copy>(
+    ctx: *mut RedisModuleCtx,
+    event: RedisModuleEvent,
+    subevent: u64,
+    data: *mut c_void,
+) {
+    // SAFETY: the context and the data are this call's, and `events` was shown an `F`.
+    guard(|| unsafe {
+        decode(event.id, subevent, data).map(|event| conjure::<F>()(&Context::new(ctx), event))
+    });
+}
+
+/// # Safety
+/// `data` must be what the server passed with this event, and must live for `'a`.
+unsafe fn decode<'a>(event: u64, subevent: u64, data: *mut c_void) -> Option<Event<'a>> {
+    // SAFETY: each event's data has the type that it is cast to, in the version that we subscribed to.
+    unsafe {
+        let slots = |array: *const RedisModuleSlotRangeArray| {
+            let ranges = (&raw const (*array).ranges).cast();
+            Event::SlotsLeft(Slots(std::slice::from_raw_parts(
+                ranges,
+                (*array).num_ranges.try_into().unwrap_or(0),
+            )))
+        };
+        Some(match (event, subevent) {
+            (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
+                Event::Flush((*data.cast::<raw::RedisModuleFlushInfo>()).dbnum.try_into().ok())
+            }
+            (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+                let swap = *data.cast::<raw::RedisModuleSwapDbInfo>();
+                Event::Swap(swap.dbnum_first.cast_unsigned(), swap.dbnum_second.cast_unsigned())
+            }
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChange,
+            (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
+                Event::Disconnect((*data.cast::<raw::RedisModuleClientInfo>()).id)
+            }
+            (
+                raw::REDISMODULE_EVENT_CLUSTER_SLOT_MIGRATION,
+                raw::REDISMODULE_SUBEVENT_CLUSTER_SLOT_MIGRATION_MIGRATE_COMPLETED,
+            ) => slots((*data.cast::<raw::RedisModuleClusterSlotMigrationInfo>()).slots),
+            (
+                raw::REDISMODULE_EVENT_CLUSTER_SLOT_MIGRATION_TRIM,
+                raw::REDISMODULE_SUBEVENT_CLUSTER_SLOT_MIGRATION_TRIM_BACKGROUND,
+            ) => slots((*data.cast::<raw::RedisModuleClusterSlotMigrationTrimInfo>()).slots),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! `INFO cacheshield`.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use crate::ffi::{self, Info, Lock};
+use crate::state::with_cache;
+use crate::store::entry;
+
+/// Clients choose the names of limits, so neither their number nor their bytes can be trusted.
+const LIMITS_SHOWN: usize = 64;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub fn write(lock: Lock, info: &mut Info) {
+    with_cache(lock, |cache| {
+        for (name, count) in cache.stats.fields() {
+            info.field(&name, count);
+        }
+        info.field("panics", ffi::panics());
+        info.field("leases", cache.leases());
+        info.field("waiters", cache.waiters());
+        info.field("tracked_keys", cache.tracked_keys());
+        info.field("negative_entries", entry::negative_entries());
+        info.field("limits", cache.limits().len());
+        for (index, limit) in cache.limits().take(LIMITS_SHOWN).enumerate() {
+            let name = percent_encode(limit.name, ESCAPED);
+            let figures = format!("name={name},running={},refused={}", limit.running, limit.refused);
+            info.field(&format!("limit_{index}"), figures);
+        }
+    });
+}
