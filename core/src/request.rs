@@ -44,6 +44,8 @@ impl Read<'_> {
 pub struct Limit<'a> {
     pub name: Cow<'a, [u8]>,
     pub loads: u32,
+    /// How many keys the caller asks for at once. It comes back once for all of them.
+    pub batch: usize,
 }
 
 /// A write of a value or of a negative entry.

@@ -67,7 +67,7 @@ pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let names = parse::batch_keys(&mut args)?;
-    let read = parse::batch_read(args)?;
+    let read = parse::batch_read(args, names.len())?;
     let (out, now, flags) = (ctx.replier(), now(ctx), ctx.flags());
     let memory = memory::judge(ctx, flags, names[0]);
     // Every error is found before the first grant.

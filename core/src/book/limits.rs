@@ -89,7 +89,7 @@ impl Limits {
         let silence_ms = gate.last_progress.until(now).millis() as f64;
         let load_ms = gate.mean_load_ms.unwrap_or(0.0).max(silence_ms).max(1.0);
         let now_ms = now.millis() as f64;
-        let spacing_ms = load_ms / (f64::from(limit.loads) * RETRIES_PER_PLACE);
+        let spacing_ms = load_ms / (f64::from(limit.loads) * RETRIES_PER_PLACE * limit.batch as f64);
         let ahead_ms = ((gate.booked_until_ms - now_ms).max(0.0) + spacing_ms).min(HORIZON_MS.max(load_ms));
         gate.booked_until_ms = now_ms + ahead_ms;
         Span::from_millis(ahead_ms as u64 + 2)

@@ -30,8 +30,10 @@ pub fn batch_keys<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<&'a [A]>
     args.take(count).ok_or(Error::TooFewKeys(count))
 }
 
-pub fn batch_read<'a, A: AsRef<[u8]>>(args: Args<'a, A>) -> Result<Read<'a>> {
-    read_options(args, &READ_WORDS[..READ_WORDS.len() - 1], Read::default())
+/// The options of `MGETLOCK`, which has `batch` keys.
+pub fn batch_read<'a, A: AsRef<[u8]>>(args: Args<'a, A>, batch: usize) -> Result<Read<'a>> {
+    let read = read_options(args, &READ_WORDS[..READ_WORDS.len() - 1], Read::default())?;
+    Ok(Read { limit: read.limit.map(|limit| Limit { batch, ..limit }), ..read })
 }
 
 fn read_options<'a, A: AsRef<[u8]>>(
@@ -64,7 +66,7 @@ fn limit<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<Limit<'a>> {
     }
     let loads =
         values::number("LIMIT n", args.bytes("LIMIT n")?, 1.., "a whole number from 1 to 4294967295")?;
-    Ok(Limit { name: name.into(), loads })
+    Ok(Limit { name: name.into(), loads, batch: 1 })
 }
 
 /// Whether `GET` was given `FRESH`.

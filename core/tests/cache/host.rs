@@ -1,0 +1,223 @@
+//! A model server: a keyspace with expiry, a timer and a virtual clock, around the real core.
+//! Commands are written as text and go through the real parser; entries go through the real codec.
+
+use std::collections::BTreeMap;
+
+use cacheshield_core::cache::{Cache, Caller, Decision, Memory, Outcome, Visit};
+use cacheshield_core::change::{Source, Write};
+use cacheshield_core::codec;
+use cacheshield_core::entry::{Content, Stored};
+use cacheshield_core::error::Result;
+use cacheshield_core::look::Look;
+use cacheshield_core::protocol::args::Args;
+use cacheshield_core::protocol::cache as parse;
+use cacheshield_core::reply::{Reply, State};
+use cacheshield_core::request::{ClientId, Fill, KeyRef};
+use cacheshield_core::time::{Instant, Span};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+const START: Instant = Instant::from_millis(1_800_000_000_000);
+
+/// A read's reply as a client sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub state: State,
+    pub value: Option<String>,
+    pub token: Option<String>,
+    pub ms: i64,
+}
+
+struct Slot {
+    is_entry: bool,
+    bytes: Vec<u8>,
+    expires: Instant,
+}
+
+pub struct Host {
+    pub cache: Cache,
+    pub now: Instant,
+    pub memory: Memory,
+    pub negative_entries: u64,
+    /// How many changes have been made to keys.
+    pub writes: u64,
+    /// What blocked clients have been sent.
+    pub answers: Vec<(ClientId, Result<Seen>)>,
+    keys: BTreeMap<String, Slot>,
+}
+
+pub fn key_ref(key: &str) -> KeyRef<'_> {
+    KeyRef { db: 0, name: key.as_bytes() }
+}
+
+pub fn words(text: &str) -> Vec<&str> {
+    text.split_whitespace().collect()
+}
+
+impl Host {
+    pub fn new(seed: u64) -> Self {
+        let cache = Cache::new(&mut StdRng::seed_from_u64(seed));
+        let (answers, keys) = (Vec::new(), BTreeMap::new());
+        Self { cache, now: START, memory: Memory::Room, negative_entries: 0, writes: 0, answers, keys }
+    }
+
+    /// `None` if the client is blocked.
+    pub fn try_read(&mut self, client: ClientId, key: &str, options: &str) -> Option<Result<Seen>> {
+        let words = words(options);
+        let read = parse::read(Args::new(&words), 0.0).unwrap();
+        let (stored, value) = self.open(key);
+        let outcome = match self.cache.look(&stored, &read, self.now) {
+            Look::Served(reply) => Ok(Outcome::Reply(reply)),
+            look => self.turn(key, None, |cache, visit| {
+                cache.read(visit, look, &read, Caller { client, can_block: true })
+            }),
+        };
+        match outcome {
+            Ok(Outcome::Block) => None,
+            Ok(Outcome::Reply(reply)) => Some(Ok(seen(&reply, value.as_deref()))),
+            Err(error) => Some(Err(error)),
+        }
+    }
+
+    pub fn read(&mut self, client: ClientId, key: &str, options: &str) -> Seen {
+        self.try_read(client, key, options).expect("the read is not blocked").unwrap()
+    }
+
+    pub fn setj(&mut self, key: &str, value: &str, options: &str) -> i64 {
+        self.fill(key, Some(value), &parse::set_value(Args::new(&words(options))).unwrap())
+    }
+
+    pub fn setnull(&mut self, key: &str, options: &str) -> i64 {
+        self.fill(key, None, &parse::set_null(Args::new(&words(options))).unwrap())
+    }
+
+    pub fn release(&mut self, key: &str, token: &str, backoff_ms: Option<u64>) -> bool {
+        self.turn(key, None, |cache, visit| {
+            cache.release(visit, token.as_bytes(), backoff_ms.map(Span::from_millis))
+        })
+    }
+
+    pub fn extend(&mut self, key: &str, token: &str, ms: u64) -> bool {
+        self.turn(key, None, |cache, visit| cache.extend(visit, token.as_bytes(), Span::from_millis(ms)))
+    }
+
+    pub fn invalidate(&mut self, key: &str, options: &str) -> bool {
+        let request = parse::invalidate(Args::new(&words(options))).unwrap();
+        self.turn(key, None, |cache, visit| cache.invalidate(visit, &request))
+    }
+
+    pub fn del(&mut self, key: &str) {
+        if self.keys.remove(key).is_some_and(|slot| slot.is_entry) {
+            self.cache.key_changed(key_ref(key), self.now);
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: &str, expires: Instant) {
+        self.del(key);
+        self.keys.insert(key.to_owned(), Slot { is_entry: false, bytes: value.into(), expires });
+    }
+
+    pub fn expire(&mut self, key: &str, at: Instant) {
+        if let Some(slot) = self.keys.get_mut(key) {
+            slot.expires = at;
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.cache.keys_changed(self.now, |_| true);
+        self.keys.clear();
+    }
+
+    pub fn stored(&mut self, key: &str) -> Stored {
+        self.open(key).0
+    }
+
+    /// Runs the timer if it is due.
+    pub fn tick(&mut self) {
+        while let Some(key) =
+            self.cache.next_unsettled(self.now).map(|key| String::from_utf8(key.name.to_vec()).unwrap())
+        {
+            self.turn(&key, None, Cache::settle);
+        }
+        self.deliver(None, None);
+    }
+
+    /// Moves the clock to the timer's next run, or to `limit` if that is sooner, and runs the timer.
+    pub fn step_towards(&mut self, limit: Instant) {
+        self.now = self.cache.next_due().map_or(limit, |due| due.clamp(self.now, limit));
+        self.tick();
+    }
+
+    pub fn pass(&mut self, ms: u64) {
+        let end = self.now + Span::from_millis(ms);
+        self.tick();
+        while self.now < end {
+            self.step_towards(end);
+        }
+    }
+
+    fn fill(&mut self, key: &str, value: Option<&str>, fill: &Fill) -> i64 {
+        let negative_entries = self.negative_entries;
+        self.turn(key, value, |cache, visit| cache.fill(visit, fill, negative_entries)).to_reply()
+    }
+
+    fn open(&mut self, key: &str) -> (Stored, Option<String>) {
+        if self.keys.get(key).is_some_and(|slot| self.now > slot.expires) {
+            self.del(key);
+        }
+        let text = |bytes: &[u8]| Some(String::from_utf8(bytes.to_vec()).unwrap());
+        match self.keys.get(key) {
+            None => (Stored::Nothing, None),
+            Some(&Slot { is_entry: false, ref bytes, expires }) => (Stored::Plain { expires }, text(bytes)),
+            Some(&Slot { ref bytes, expires, .. }) => {
+                let (header, value) = codec::decode_entry(bytes).unwrap();
+                (Stored::Entry { header, expires }, text(value))
+            }
+        }
+    }
+
+    fn turn<T>(
+        &mut self,
+        key: &str,
+        offered: Option<&str>,
+        decide: impl FnOnce(&mut Cache, &Visit) -> Decision<T>,
+    ) -> T {
+        let (stored, kept) = self.open(key);
+        let decision =
+            decide(&mut self.cache, &Visit { key: key_ref(key), stored, now: self.now, memory: self.memory });
+        self.deliver(kept.as_deref(), offered);
+        let Some(change) = decision.change else { return decision.reply };
+        self.writes += 1;
+        match change.write {
+            Write::Delete => self.del(key),
+            Write::Expire(at) => self.expire(key, at),
+            Write::Plain { expires } => self.set(key, offered.unwrap(), expires),
+            Write::Entry { header, expires, value } => {
+                let mut bytes = codec::encode_header(&header).to_vec();
+                if matches!(header.content, Content::Value { .. }) {
+                    bytes.extend(
+                        if value == Source::Stored { kept.as_deref() } else { offered }.unwrap().bytes(),
+                    );
+                }
+                self.keys.insert(key.to_owned(), Slot { is_entry: true, bytes, expires });
+            }
+        }
+        decision.reply
+    }
+
+    fn deliver(&mut self, kept: Option<&str>, offered: Option<&str>) {
+        for answer in self.cache.take_answers() {
+            let value = if answer.value == Source::Stored { kept } else { offered };
+            self.answers.push((answer.client, answer.reply.map(|reply| seen(&reply, value))));
+        }
+    }
+}
+
+fn seen(reply: &Reply, value: Option<&str>) -> Seen {
+    Seen {
+        state: reply.state,
+        value: reply.state.has_value().then(|| value.expect("the value is at hand").to_owned()),
+        token: reply.token.map(|token| String::from_utf8(token.to_text().to_vec()).unwrap()),
+        ms: reply.time.to_reply(),
+    }
+}

@@ -1,0 +1,9 @@
+//! The cache's state machine, driven through a model server on a virtual clock.
+
+mod chance;
+mod format;
+mod histories;
+mod host;
+mod oracle;
+mod parsing;
+mod timelines;
