@@ -1,5 +1,8 @@
 //! `INFO cacheshield`.
 
+use std::cmp::Reverse;
+
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::ffi::{self, Info, Lock};
@@ -21,7 +24,9 @@ pub fn write(lock: Lock, info: &mut Info) {
         info.field("tracked_keys", cache.tracked_keys());
         info.field("negative_entries", entry::negative_entries());
         info.field("limits", cache.limits().len());
-        for (index, limit) in cache.limits().take(LIMITS_SHOWN).enumerate() {
+        let busiest =
+            cache.limits().k_smallest_by_key(LIMITS_SHOWN, |limit| Reverse((limit.refused, limit.running)));
+        for (index, limit) in busiest.enumerate() {
             let name = percent_encode(limit.name, ESCAPED);
             let figures = format!("name={name},running={},refused={}", limit.running, limit.refused);
             info.field(&format!("limit_{index}"), figures);

@@ -63,9 +63,11 @@ impl Native for Entry {
     fn unlinked(ctx: &Context, db: u32, name: &[u8], _: &mut [u8]) {
         wake::report(ctx, |cache, now| {
             if cache.key_changed(KeyRef { db, name }, now) {
-                // The server doesn't say why a key goes, but it evicts only while it is over its limit.
+                // The server doesn't say why a key goes, but it evicts only while it is over its limit,
+                // and only between commands.
                 let flags = ctx.flags();
-                cache.stats.leases_evicted += u64::from(flags.evicts() && flags.is_over_memory());
+                cache.stats.leases_evicted +=
+                    u64::from(flags.evicts() && flags.is_over_memory() && flags.can_block());
             }
         });
     }

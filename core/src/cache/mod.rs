@@ -120,7 +120,6 @@ impl Cache {
         self.book.records.len()
     }
 
-    /// The names in use, in byte order.
     pub fn limits(&self) -> impl ExactSizeIterator<Item = LimitUse<'_>> {
         self.book.limits.uses()
     }
