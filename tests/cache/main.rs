@@ -1,0 +1,30 @@
+//! The cache commands as a client sees them, on a real server. Each test starts its own.
+//!
+//! No test needs the machine to be punctual. What must still be there lasts an hour, what must have
+//! ended lasts a millisecond, and the rest is polled for.
+
+mod backoff;
+mod bad_input;
+mod batches;
+mod command_docs;
+mod connections;
+mod consistency;
+mod example_config;
+mod fencing;
+mod fills;
+mod golden;
+mod holds;
+mod invalidation;
+mod leases;
+mod limits;
+mod negatives;
+mod persistence;
+mod plain_strings;
+mod quiet_hits;
+mod reads;
+mod refresh;
+mod settings;
+mod stampede;
+mod support;
+mod transcripts;
+mod waiters;
