@@ -22,7 +22,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 # The integration tests mostly wait for servers, so more of them can run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help toolchain servers build run test test-core test-servers lint package install release-check
+.PHONY: help toolchain servers build run test test-core test-servers lint demo package install release-check
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -58,6 +58,10 @@ lint: toolchain ## Check formatting, and run Clippy and ShellCheck with warnings
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck .ci/run scripts/*.sh
+
+demo: build ## Show four bad days for a database, without and with the module (SERVER=system)
+	@scripts/need.sh sqlite
+	@$(WITH_SERVER) cargo run --locked --release --package demo
 
 package: build ## Make a checksummed tarball in dist/
 	@scripts/package.sh '$(MODULE)'

@@ -1,0 +1,78 @@
+//! The database behind the cache: SQLite, with a report that has to scan a whole table.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
+
+use rusqlite::{Connection, OptionalExtension};
+use tempfile::NamedTempFile;
+
+/// Products have the ids below this.
+pub const PRODUCTS: u64 = 600;
+pub const ORDERS: u64 = 120_000;
+pub const CONNECTIONS: usize = 4;
+
+const REPORT: &str = "SELECT product, count(*) || ' orders, ' || sum(cents) || ' cents' FROM orders";
+
+pub struct Origin {
+    /// Callers queue for a connection, as they would in an application's pool.
+    idle: Mutex<mpsc::Receiver<Connection>>,
+    give_back: mpsc::Sender<Connection>,
+    reports: HashMap<u64, String>,
+    queries: AtomicUsize,
+    in_flight: AtomicUsize,
+    peak: AtomicUsize,
+    _file: NamedTempFile,
+}
+
+/// What the origin was asked to do.
+pub struct Load {
+    pub queries: usize,
+    /// The most queries that were running or queued at once.
+    pub peak: usize,
+}
+
+impl Origin {
+    pub fn create() -> rusqlite::Result<Self> {
+        let file = NamedTempFile::new().expect("a temporary file");
+        let db = Connection::open(file.path())?;
+        db.execute_batch(&format!(
+            "CREATE TABLE orders (product INTEGER, cents INTEGER);
+             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ORDERS})
+             INSERT INTO orders SELECT i % {PRODUCTS}, i * 7919 % 10007 FROM n;"
+        ))?;
+        let reports = db
+            .prepare(&format!("{REPORT} GROUP BY product"))?
+            .query_map([], |row| Ok((row.get::<_, i64>(0)? as u64, row.get(1)?)))?
+            .collect::<rusqlite::Result<_>>()?;
+
+        let (give_back, idle) = mpsc::channel();
+        for _ in 0..CONNECTIONS {
+            give_back.send(Connection::open(file.path())?).expect("the pool is open");
+        }
+        let [queries, in_flight, peak] = [0; 3].map(AtomicUsize::new);
+        Ok(Self { idle: Mutex::new(idle), give_back, reports, queries, in_flight, peak, _file: file })
+    }
+
+    /// The slow query: a product's sales, or `None` if there is no such product.
+    pub fn query(&self, id: u64) -> Option<String> {
+        self.queries.fetch_add(1, Relaxed);
+        self.peak.fetch_max(self.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
+        let db = self.idle.lock().expect("no caller panics").recv().expect("the pool is open");
+        let sql = format!("{REPORT} WHERE product = ? GROUP BY product");
+        let report = db.query_row(&sql, [id as i64], |row| row.get(1)).optional().expect("the query runs");
+        self.give_back.send(db).expect("the pool is open");
+        self.in_flight.fetch_sub(1, Relaxed);
+        report
+    }
+
+    /// What [`Self::query`] would answer, at no cost: for warming the cache and checking its answers.
+    pub fn truth(&self, id: u64) -> Option<&str> {
+        self.reports.get(&id).map(String::as_str)
+    }
+
+    /// The load since the last call.
+    pub fn take_load(&self) -> Load {
+        Load { queries: self.queries.swap(0, Relaxed), peak: self.peak.swap(0, Relaxed) }
+    }
+}
