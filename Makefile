@@ -80,3 +80,5 @@ install: $(MODULE) ## Install the module and the example configuration (PREFIX=/
 release-check: build ## Try the tarball, and an install from a fresh clone, in a stock server
 	@scripts/need.sh git
 	@tarball=$$(scripts/package.sh '$(MODULE)'); $(WITH_SERVER) scripts/release-check.sh "$$tarball"
+
+include tools/bench/bench.mk
