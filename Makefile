@@ -82,3 +82,4 @@ release-check: build ## Try the tarball, and an install from a fresh clone, in a
 	@tarball=$$(scripts/package.sh '$(MODULE)'); $(WITH_SERVER) scripts/release-check.sh "$$tarball"
 
 include tools/bench/bench.mk
+include clients/recipes/recipes.mk

@@ -1,0 +1,14 @@
+# The recipes' test is in the Cargo workspace, so `make test` runs it on every server.
+
+.PHONY: recipe-tools test-recipes
+
+test-servers: recipe-tools
+
+recipe-tools:
+	@command -v go >/dev/null || scripts/need.sh golang-go
+	@test -d /usr/share/gocode/src/github.com/gomodule/redigo || scripts/need.sh golang-github-gomodule-redigo-dev
+	@command -v php >/dev/null || scripts/need.sh php-cli
+	@php --ri redis >/dev/null || scripts/need.sh php-redis
+
+test-recipes: build recipe-tools ## Test the Go, PHP and Rust recipes alone, on SERVER
+	@$(WITH_SERVER) cargo test --locked --package recipe
