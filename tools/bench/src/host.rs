@@ -49,6 +49,10 @@ impl Product {
 pub struct Host(rig::Server);
 
 impl Host {
+    pub fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
     pub fn wire(&self) -> Result<Wire> {
         Wire::connect(self.0.port())
     }

@@ -5,6 +5,7 @@ mod host;
 mod job;
 mod lua;
 mod memcached;
+mod profile;
 mod report;
 mod scenarios;
 mod stats;
@@ -40,6 +41,9 @@ struct Options {
     /// A build of RedisBloom, to run beside the filter on Redis 8
     #[arg(long)]
     redisbloom: Option<PathBuf>,
+    /// For hit, fill and batch: first record this contender alone into perf.data, such as `entry` or `module`
+    #[arg(long, value_name = "CONTENDER")]
+    profile: Option<String>,
     /// Also write each scenario's tables into its marked region of this page
     #[arg(long)]
     page: Option<PathBuf>,

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::{ENTRY, HIT, Run, STRING};
 use crate::case::{PIPELINE, USUAL_KEYS, USUAL_SIZE};
 use crate::job::{Driver, Expect, Job, step, stored_ids};
+use crate::profile;
 use crate::report::Target;
 use crate::stats::{Series, interleave};
 
@@ -23,6 +24,7 @@ pub fn run(run: &mut Run) -> Result<()> {
         Job::new("**`MGETLOCK`, strings**", [batch]).db(2).width(PIPELINE),
         Job::new("`MGET`", [step("MGET $key", Expect::Each(&Expect::Value))]).db(3).width(PIPELINE),
     ];
+    profile::record(run.options, &host, &mut driver, &jobs, || stored_ids(5000, USUAL_KEYS))?;
     let samples = interleave(run.options.rounds(), jobs.len(), |i| {
         // Every contender asks for 100 keys a round trip.
         driver.depth = PIPELINE / jobs[i].width;

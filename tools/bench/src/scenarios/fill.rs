@@ -4,10 +4,10 @@ use anyhow::Result;
 
 use super::{FILL, Run, STRING};
 use crate::job::{Driver, Expect, Job, step, unused_ids};
-use crate::lua;
 use crate::memcached::{self, Memcached};
 use crate::report::Target;
 use crate::stats::{Series, interleave};
+use crate::{lua, profile};
 
 pub fn run(run: &mut Run) -> Result<()> {
     for data in run.options.grid.data() {
@@ -36,6 +36,7 @@ pub fn run(run: &mut Run) -> Result<()> {
 
         for case in run.options.grid.cases(data) {
             driver.depth = case.depth;
+            profile::record(run.options, &host, &mut driver, &jobs, || unused_ids(case.round() / 2))?;
             let samples = interleave(run.options.rounds(), jobs.len() + 1, |i| {
                 let ids = unused_ids(case.round() / 2);
                 match jobs.get(i) {

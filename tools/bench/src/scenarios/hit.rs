@@ -5,10 +5,10 @@ use anyhow::Result;
 use super::{ENTRY, HIT, Run, STRING};
 use crate::case::Case;
 use crate::job::{Driver, Expect, Job, step, stored_ids, value};
-use crate::lua;
 use crate::memcached::{self, Memcached};
 use crate::report::Target;
 use crate::stats::{Series, figure, interleave};
+use crate::{lua, profile};
 
 pub fn run(run: &mut Run) -> Result<()> {
     for data in run.options.grid.data() {
@@ -39,6 +39,7 @@ pub fn run(run: &mut Run) -> Result<()> {
 
         for case in run.options.grid.cases(data) {
             driver.depth = case.depth;
+            profile::record(run.options, &host, &mut driver, &jobs, || stored_ids(case.round(), data.keys))?;
             let samples = interleave(run.options.rounds(), jobs.len() + 1, |i| {
                 let ids = stored_ids(case.round(), data.keys);
                 match jobs.get(i) {
