@@ -12,7 +12,7 @@ mod store;
 
 use std::ffi::{CStr, c_int};
 
-use cacheshield_core::protocol::args::Args;
+use cacheshield_core::protocol::{self, args::Args};
 use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 
 use crate::ffi::{Arg, Module, Setup};
@@ -27,10 +27,11 @@ impl Module for Cacheshield {
         + number(env!("CARGO_PKG_VERSION_PATCH"));
 
     fn load(setup: &Setup, args: &[Arg]) -> Result<(), String> {
-        Args::new(args).finish().map_err(|error| error.to_string())?;
+        let aliases = protocol::filter::aliases(Args::new(args)).map_err(|error| error.to_string())?;
         config::register(setup)?;
         setup.data_type::<store::entry::Entry>()?;
-        commands::register(setup)?;
+        setup.data_type::<store::filter::Filter>()?;
+        commands::register(setup, aliases)?;
         setup.events(events::handle)?;
         setup.info(info::write);
         Ok(())

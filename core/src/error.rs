@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::filter::FilterError;
 use crate::time::Span;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -35,6 +36,8 @@ pub enum Error {
     UnknownVersion(Quoted),
     #[error("ERR the entry is damaged")]
     DamagedEntry,
+    #[error(transparent)]
+    Filter(#[from] FilterError),
 }
 
 impl Error {

@@ -8,13 +8,19 @@ use cacheshield_core::reply::State;
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
 
+use super::filter::describe;
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::{now, with_cache};
 use crate::store::entry::Opened;
+use crate::store::filter::Filter;
+use crate::store::slot;
 
 pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let name = *Args::new(args).next("key")?;
-    describe_entry(ctx, name)
+    let (out, era, now) = (ctx.replier(), slot::era(ctx), now(ctx));
+    let described =
+        ctx.open(name, Touch::Peek).native::<Filter>().map(|filter| describe(out, filter, era, now));
+    described.map_or_else(|| describe_entry(ctx, name), Ok)
 }
 
 fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {

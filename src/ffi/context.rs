@@ -100,10 +100,23 @@ impl<'a> Context<'a> {
 
     /// Sends a command to the replicas and the AOF.
     pub fn replicate(&self, command: &CStr, args: &[Arg]) {
-        // SAFETY: "v" takes an array of strings and its length. The server retains them, which it can
+        self.replicate_with_tail(command, args, &[]);
+    }
+
+    /// Likewise, with the arguments in two runs.
+    pub fn replicate_with_tail(&self, command: &CStr, args: &[Arg], tail: &[Arg]) {
+        // SAFETY: each "v" takes an array of strings and its length. The server retains them, which it can
         // since every `Arg` that reaches a `Context` is reference-counted.
         let status = unsafe {
-            api!(RedisModule_Replicate)(self.raw, command.as_ptr(), c"v".as_ptr(), args.as_ptr(), args.len())
+            api!(RedisModule_Replicate)(
+                self.raw,
+                command.as_ptr(),
+                c"vv".as_ptr(),
+                args.as_ptr(),
+                args.len(),
+                tail.as_ptr(),
+                tail.len(),
+            )
         };
         assert_eq!(status, OK, "the server doesn't know {command:?}, so the write was not replicated");
     }
@@ -112,6 +125,12 @@ impl<'a> Context<'a> {
     pub fn replicate_verbatim(&self) {
         // SAFETY: the context is valid.
         unsafe { api!(RedisModule_ReplicateVerbatim)(self.raw) };
+    }
+
+    /// Aborts `WATCH` and sends tracking invalidations for a key that was changed in place.
+    pub fn signal_change(&mut self, key: Arg) {
+        // SAFETY: the context and the key outlive the call.
+        unsafe { api!(RedisModule_SignalModifiedKey)(self.raw, key.raw()) };
     }
 
     /// Raises a keyspace notification. Other modules may change keys in answer.
@@ -181,6 +200,19 @@ impl Flags {
 
     pub fn is_cluster(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
+    }
+
+    /// Whether the command comes from a primary, a slot's former owner or the AOF, and so must be obeyed.
+    pub fn is_replay(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_REPLICATED | raw::REDISMODULE_CTX_FLAGS_LOADING)
+    }
+
+    pub fn is_resp3(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_RESP3)
+    }
+
+    pub fn has_memory_limit(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY)
     }
 
     /// Over `maxmemory` at this instant, which a healthy cache that evicts often is.

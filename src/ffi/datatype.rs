@@ -12,7 +12,7 @@ use redis_module::raw::{
     RedisModuleType, RedisModuleTypeMethods,
 };
 
-use super::{Arg, Context, Digest, Loader, Rewriter, Saver, Setup, guard};
+use super::{Arg, Context, Defrag, Digest, Loader, Rewriter, Saver, Setup, guard};
 
 /// An owner that fits in one pointer.
 ///
@@ -85,6 +85,9 @@ pub trait Native: 'static {
     fn free_effort(_value: &Value<Self>) -> usize {
         1
     }
+
+    /// Moves the allocations that the value owns beyond its own.
+    fn defragment(_value: &mut Value<Self>, _defrag: &Defrag) {}
 
     /// The value now belongs to the server.
     fn adopted(_value: &Value<Self>) {}
@@ -233,10 +236,11 @@ unsafe extern "C" fn defrag<T: Native>(
 ) -> c_int {
     // SAFETY: `value` is where the server keeps the only pointer, and a `Pointer` may be moved.
     guard(|| unsafe {
-        let moved = api!(RedisModule_DefragAlloc)(ctx, *value);
-        if !moved.is_null() {
-            *value = moved;
+        let defrag = Defrag::new(ctx);
+        if let Some(moved) = defrag.relocate(*value) {
+            *value = moved.as_ptr();
         }
+        T::defragment(&mut *T::Owned::target(*value), &defrag);
     });
     0
 }

@@ -12,10 +12,11 @@
 //! answers nothing.
 
 use super::layer::Layer;
-use super::{BLOCK_BYTES, Bloom, Filter, FilterError, Lapse, Memory, Plan, Shape, Spec, Standing};
+use super::{BLOCK_BYTES, Bloom, Filter, FilterError, Lapse, Memory, Mover, Plan, Shape, Spec, Standing};
 
 /// Covers this layout, the encoding of changes, and the way from an item to its bits.
 pub const FORMAT_VERSION: u8 = 1;
+pub const FORMAT_VERSION_TEXT: &[u8] = &[b'0' + FORMAT_VERSION];
 
 pub(super) trait Record {
     fn write(&self, out: &mut Vec<u8>);
@@ -123,9 +124,15 @@ impl<M: Memory> Filter<M> {
         self.layers().map(|layer| layer.chunks.len() as u64).sum()
     }
 
-    /// The allocations that hold the chunks, for defragmentation.
-    pub fn allocations(&mut self) -> impl Iterator<Item = &mut M> {
-        self.layers_mut().flat_map(|layer| &mut layer.chunks)
+    /// Offers each of the filter's allocations to `mover`.
+    pub fn relocate(&mut self, mover: &impl Mover<M>) {
+        for bloom in [&mut self.live].into_iter().chain(&mut self.next) {
+            mover.list(&mut bloom.layers);
+        }
+        for layer in self.layers_mut() {
+            mover.list(&mut layer.chunks);
+            layer.chunks.iter_mut().for_each(|chunk| mover.chunk(chunk));
+        }
     }
 
     /// An untrusted filter that waits for its chunks.

@@ -80,6 +80,8 @@ impl<M: Memory> Layer<M> {
 
     pub fn empty(depth: usize, shape: Shape) -> Result<Self, FilterError> {
         let mut layer = Self::hollow(depth, shape);
+        // Only chunks are allocated fallibly, so their list comes first, while memory lasts.
+        layer.chunks.reserve_exact(shape.blocks.div_ceil(CHUNK_BLOCKS).min(1 << 16) as usize);
         while layer.next_chunk_blocks() > 0 {
             layer.push_chunk()?;
         }
@@ -94,8 +96,6 @@ impl<M: Memory> Layer<M> {
     /// Allocates the first missing chunk and lends its bytes.
     pub fn push_chunk(&mut self) -> Result<&mut [u8], FilterError> {
         let index = self.chunks.len();
-        let spare = if index == self.chunks.capacity() { index.max(1) } else { 0 };
-        self.chunks.try_reserve_exact(spare).map_err(|_| FilterError::Allocation)?;
         self.chunks.push(M::zeroed(self.next_chunk_blocks()).ok_or(FilterError::Allocation)?);
         Ok(self.chunks[index].blocks_mut().as_flattened_mut())
     }

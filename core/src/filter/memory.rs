@@ -18,6 +18,12 @@ pub trait Memory: Sized {
     fn prefetch(_block: &Block) {}
 }
 
+/// Moves allocations, to defragment memory.
+pub trait Mover<M> {
+    fn list<T>(&self, list: &mut Vec<T>);
+    fn chunk(&self, chunk: &mut M);
+}
+
 /// Blocks on the ordinary heap, with no alignment or prefetch: for tests and tools.
 #[derive(Debug)]
 pub struct Heap(Vec<Block>);
@@ -46,7 +52,7 @@ pub struct Room {
     pub cap: u64,
     /// What is left under `maxmemory`.
     pub free: u64,
-    /// `maxmemory`, if the server evicts keys to stay under it; otherwise 0.
+    /// About how much of `maxmemory` the server could free by evicting keys.
     pub evictable: u64,
 }
 
@@ -57,7 +63,7 @@ impl Room {
     /// Whether a filter of `held` bytes may take `more`.
     ///
     /// A cache that evicts is always full, so free memory alone would never let a filter be built or grow
-    /// there. It may displace other keys, but only while it stays within a quarter of the cache.
+    /// there. It may displace other keys, but only while it stays within a quarter of what can be evicted.
     pub fn admit(&self, held: u64, more: u64) -> Result<(), FilterError> {
         let bytes = held.saturating_add(more);
         if bytes > self.cap {

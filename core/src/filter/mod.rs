@@ -16,9 +16,9 @@ mod value;
 
 pub use bloom::Bloom;
 pub use change::{Change, Side};
-pub use codec::FORMAT_VERSION;
+pub use codec::{FORMAT_VERSION, FORMAT_VERSION_TEXT};
 pub use error::FilterError;
-pub use memory::{BLOCK_BYTES, Block, Heap, Memory, Room};
+pub use memory::{BLOCK_BYTES, Block, Heap, Memory, Mover, Room};
 pub use sizing::{Plan, Shape, Spec};
-pub use trust::{Build, Era, Lapse, Standing, Upheavals};
+pub use trust::{Build, BuildToken, Era, Lapse, Standing, Upheavals};
 pub use value::{Filter, Journal, Settled};

@@ -7,6 +7,11 @@
 
 use std::collections::BTreeMap;
 
+use rand::Rng;
+use rand::distr::Alphanumeric;
+
+use crate::time::Instant;
+
 /// Why a filter isn't trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lapse {
@@ -53,7 +58,7 @@ pub struct Upheavals {
     count: u64,
     role: u64,
     /// Swaps since the last role change.
-    swaps: BTreeMap<i32, u64>,
+    swaps: BTreeMap<u32, u64>,
 }
 
 impl Upheavals {
@@ -67,14 +72,14 @@ impl Upheavals {
         self.swaps.clear();
     }
 
-    pub fn swapped(&mut self, first: i32, second: i32) {
+    pub fn swapped(&mut self, first: u32, second: u32) {
         if first != second {
             self.count += 1;
             self.swaps.extend([(first, self.count), (second, self.count)]);
         }
     }
 
-    pub fn era(&self, db: i32) -> Era {
+    pub fn era(&self, db: u32) -> Era {
         match self.swaps.get(&db) {
             Some(&number) => Era { number, cause: Lapse::Swapped },
             None => Era { number: self.role, cause: Lapse::RoleChanged },
@@ -82,12 +87,25 @@ impl Upheavals {
     }
 }
 
+/// Random letters and digits: 95 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BuildToken([u8; 16]);
+
+impl BuildToken {
+    pub fn draw(rng: &mut impl Rng) -> Self {
+        Self(std::array::from_fn(|_| rng.sample(Alphanumeric)))
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 /// A build under way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Build {
-    pub token: u128,
-    /// Unix time in milliseconds from which the build is void.
-    pub deadline: u64,
+    pub token: BuildToken,
+    pub deadline: Instant,
 }
 
 #[derive(Debug)]
@@ -107,7 +125,7 @@ impl Standing {
         if era.number == self.era.number { Ok(()) } else { Err(era.cause) }
     }
 
-    pub fn build(&self, era: Era, now: u64) -> Option<Build> {
+    pub fn build(&self, era: Era, now: Instant) -> Option<Build> {
         self.build.filter(|build| era.number == self.era.number && now < build.deadline)
     }
 
@@ -118,7 +136,7 @@ impl Standing {
     }
 
     /// Makes final whatever has ended by now, so that a clock set back can't revive it.
-    pub(super) fn settle(&mut self, era: Era, now: u64) {
+    pub(super) fn settle(&mut self, era: Era, now: Instant) {
         *self = Self { era, trust: self.trust(era), build: self.build(era, now) };
     }
 
@@ -130,8 +148,8 @@ impl Standing {
         self.build = Some(build);
     }
 
-    pub(super) fn commit(&mut self, token: u128) -> bool {
-        let committed = self.build.take_if(|build| build.token == token).is_some();
+    pub(super) fn commit(&mut self, token: &[u8]) -> bool {
+        let committed = self.build.take_if(|build| build.token.text() == token).is_some();
         if committed {
             self.vouch();
         }

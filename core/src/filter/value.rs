@@ -5,6 +5,7 @@
 //! written to a [`Journal`], whose changes make a replica equal.
 
 use super::{Bloom, Build, Change, Era, FilterError, Lapse, Memory, Plan, Room, Side, Standing};
+use crate::time::Instant;
 
 #[derive(Debug)]
 pub struct Filter<M> {
@@ -51,7 +52,7 @@ impl<M: Memory> Filter<M> {
         journal: &mut Journal<M>,
     ) -> Result<Self, FilterError> {
         let mut filter = Self::create(plan, room, journal)?;
-        filter.standing.settle(era, 0);
+        filter.standing.settle(era, Instant::PAST);
         filter.standing.begin(build);
         Ok(filter)
     }
@@ -72,7 +73,7 @@ impl<M: Memory> Filter<M> {
     }
 
     pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.blooms().map(Bloom::memory).sum::<usize>()
+        self.blooms().map(Bloom::memory).sum()
     }
 
     pub(super) fn blooms(&self) -> impl Iterator<Item = &Bloom<M>> {
@@ -83,7 +84,7 @@ impl<M: Memory> Filter<M> {
     pub fn settle(
         &mut self,
         era: Era,
-        now: u64,
+        now: Instant,
         journal: &mut Journal<M>,
     ) -> Result<Settled<'_, M>, FilterError> {
         self.live()?;
@@ -140,7 +141,7 @@ impl<M: Memory> Settled<'_, M> {
         Ok(())
     }
 
-    pub fn commit(self, token: u128, journal: &mut Journal<M>) -> bool {
+    pub fn commit(self, token: &[u8], journal: &mut Journal<M>) -> bool {
         let committed = self.0.standing.commit(token);
         if committed {
             self.0.swap_in(journal);

@@ -2,4 +2,5 @@
 
 pub mod args;
 pub mod cache;
+pub mod filter;
 pub mod values;

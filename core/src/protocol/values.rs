@@ -82,6 +82,6 @@ pub fn jitter(name: &'static str, given: &[u8]) -> Result<Jitter> {
     }
 }
 
-fn short_text(given: &[u8]) -> Option<&str> {
+pub(super) fn short_text(given: &[u8]) -> Option<&str> {
     str::from_utf8(Some(given).filter(|given| given.len() <= LONGEST)?).ok()
 }

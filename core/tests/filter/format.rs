@@ -1,8 +1,9 @@
 //! The stored format: pinned by golden files, and safe against any bytes.
 
 use cacheshield_core::filter::{
-    Build, Change, Filter, FilterError, Heap, Journal, Lapse, Room, Spec, Upheavals,
+    Build, BuildToken, Change, Filter, FilterError, Heap, Journal, Lapse, Room, Spec, Upheavals,
 };
+use cacheshield_core::time::Instant;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -86,7 +87,7 @@ fn a_half_restored_filter_answers_nothing_and_cannot_be_trusted() {
     assert_eq!(apply(&mut slot, Change::Add, &items()), Err(FilterError::Incomplete));
     for half in [&mut slot.as_ref().unwrap().copy().unwrap(), slot.as_mut().unwrap()] {
         assert!(half.guard(era).is_none() && half.live().is_err());
-        assert!(half.settle(era, 0, &mut Journal::default()).is_err());
+        assert!(half.settle(era, Instant::PAST, &mut Journal::default()).is_err());
     }
 }
 
@@ -118,7 +119,8 @@ fn damaged_bytes_are_refused_or_harmless() {
             apply(&mut slot, change, &[]).ok();
         }
         let mut journal = Journal::default();
-        if let Some(Ok(settled)) = slot.as_mut().map(|filter| filter.settle(era, 0, &mut journal)) {
+        if let Some(Ok(settled)) = slot.as_mut().map(|filter| filter.settle(era, Instant::PAST, &mut journal))
+        {
             settled
                 .add(items.iter().map(|item| item.get(1..).unwrap_or(b"")), room, &mut journal, |_| {})
                 .ok();
@@ -134,21 +136,21 @@ fn write_golden_files() {
     let (era, room, mut journal) = (Upheavals::new().era(0), Room::UNLIMITED, Journal::default());
     let plan = |rate, capacity, seed| Spec::new(rate, capacity, 2).unwrap().plan(seed);
     let mut filter = Filter::<Heap>::create(plan(0.5, 1, 1), room, &mut journal).unwrap();
-    let build = |token| Build { token, deadline: 1 };
+    let build = Build { token: BuildToken::draw(&mut rand::rng()), deadline: Instant::NEVER };
     filter
-        .settle(era, 0, &mut journal)
+        .settle(era, Instant::PAST, &mut journal)
         .unwrap()
-        .begin(plan(0.5, 1, 2), build(1), room, &mut journal)
+        .begin(plan(0.5, 1, 2), build, room, &mut journal)
         .unwrap();
-    let settled = filter.settle(era, 1, &mut journal).unwrap();
-    settled.begin(plan(1e-3, 30, 0x0123_4567_89ab_cdef), build(2), room, &mut journal).unwrap();
-    filter.settle(era, 0, &mut journal).unwrap().commit(2, &mut journal);
+    let settled = filter.settle(era, Instant::NEVER, &mut journal).unwrap();
+    settled.begin(plan(1e-3, 30, 0x0123_4567_89ab_cdef), build, room, &mut journal).unwrap();
+    filter.settle(era, Instant::PAST, &mut journal).unwrap().commit(build.token.text(), &mut journal);
     filter
-        .settle(era, 0, &mut journal)
+        .settle(era, Instant::PAST, &mut journal)
         .unwrap()
-        .begin(plan(1e-7, 200, 4), build(3), room, &mut journal)
+        .begin(plan(1e-7, 200, 4), build, room, &mut journal)
         .unwrap();
-    let settled = filter.settle(era, 0, &mut journal).unwrap();
+    let settled = filter.settle(era, Instant::PAST, &mut journal).unwrap();
     settled.add(items().iter().map(Vec::as_slice), || room, &mut journal, |_| {}).unwrap();
     journal.changes.push(Change::Add);
     let lines: String = journal.changes.iter().map(|change| hex::encode(change.encode()) + "\n").collect();

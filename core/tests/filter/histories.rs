@@ -5,7 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use cacheshield_core::filter::{Build, Change, Filter, Heap, Journal, Lapse, Room, Spec, Upheavals};
+use cacheshield_core::filter::{
+    Build, BuildToken, Change, Filter, Heap, Journal, Lapse, Room, Spec, Upheavals,
+};
+use cacheshield_core::time::{Instant, Span};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -28,8 +31,8 @@ struct Key {
 
 struct World {
     rng: StdRng,
-    now: u64,
-    tokens: u128,
+    now: Instant,
+    tokens: Vec<BuildToken>,
     upheavals: Upheavals,
     keys: [Key; 2],
     promised: [Promised; 2],
@@ -44,7 +47,7 @@ fn reloaded(filter: &Filter<Heap>) -> Filter<Heap> {
 impl World {
     /// Runs a command, and replicates what it did.
     fn command(&mut self, db: usize, kind: u32) {
-        let (era, now) = (self.upheavals.era(db as i32), self.now);
+        let (era, now) = (self.upheavals.era(db as u32), self.now);
         let (key, promised) = (&mut self.keys[db], &mut self.promised[db]);
         let spec = Spec::new(0.001, self.rng.random_range(1..60), self.rng.random_range(0..3)).unwrap();
         let plan = spec.plan(self.rng.random());
@@ -64,8 +67,9 @@ impl World {
                 promised.build.iter_mut().for_each(|(_, built)| built.extend(&ids));
             }
             (1, filter) => {
-                self.tokens += 1;
-                let build = Build { token: self.tokens, deadline: now + self.rng.random_range(1..100) };
+                let token = BuildToken::draw(&mut self.rng);
+                self.tokens.push(token);
+                let build = Build { token, deadline: now + Span::from_millis(self.rng.random_range(1..100)) };
                 let begun = match filter {
                     Some(filter) => filter.begin(plan, build, room, journal),
                     None => Filter::first_build(plan, build, era, room, journal)
@@ -76,9 +80,9 @@ impl World {
                 }
             }
             (2, Some(filter)) => {
-                let token = self.tokens.saturating_sub(self.rng.random_range(0..3));
+                let token = self.tokens[self.tokens.len().saturating_sub(self.rng.random_range(1..4))];
                 let build = promised.build.take_if(|(build, _)| build.token == token);
-                assert_eq!(filter.commit(token, journal), build.is_some());
+                assert_eq!(filter.commit(token.text(), journal), build.is_some());
                 promised.guarded = build.map(|(_, built)| built).or(promised.guarded.take());
             }
             (3, Some(filter)) => {
@@ -131,7 +135,7 @@ impl World {
 
     /// Answers how many guarded ids were checked.
     fn check(&mut self, db: usize) -> usize {
-        let (key, promised, era) = (&self.keys[db], &mut self.promised[db], self.upheavals.era(db as i32));
+        let (key, promised, era) = (&self.keys[db], &mut self.promised[db], self.upheavals.era(db as u32));
         promised.build.take_if(|(build, _)| build.deadline <= self.now);
         let build = key.primary.as_ref().and_then(|filter| filter.standing.build(era, self.now));
         assert_eq!(build, promised.build.as_ref().map(|(build, _)| *build));
@@ -150,8 +154,8 @@ fn the_guard_never_rejects_an_acknowledged_id_and_replicas_agree() {
         println!("seed {seed}");
         let mut world = World {
             rng: StdRng::seed_from_u64(seed),
-            now: 0,
-            tokens: 0,
+            now: Instant::PAST,
+            tokens: vec![BuildToken::draw(&mut StdRng::seed_from_u64(u64::MAX))],
             upheavals: Upheavals::new(),
             keys: Default::default(),
             promised: Default::default(),
@@ -163,7 +167,7 @@ fn the_guard_never_rejects_an_acknowledged_id_and_replicas_agree() {
                 18..24 => world.command(db, 1),
                 24..33 => world.command(db, 2),
                 33 => world.command(db, 3),
-                34..37 => world.now += world.rng.random_range(1..30),
+                34..37 => world.now = world.now + Span::from_millis(world.rng.random_range(1..30)),
                 _ => world.event(db, event),
             }
             checked += world.check(0) + world.check(1);

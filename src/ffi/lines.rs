@@ -1,0 +1,100 @@
+//! Zeroed cache lines from the server's allocator, which may refuse.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use super::Defrag;
+
+const LINE: usize = 64;
+
+/// The allocator promises no alignment to speak of, so the allocation has a line to spare.
+#[derive(Debug)]
+pub struct Lines {
+    /// Aligned, and followed by `len` initialised lines.
+    start: NonNull<[u8; LINE]>,
+    len: u32,
+    /// From the start of the allocation to `start`.
+    padding: u8,
+}
+
+// SAFETY: it owns plain bytes, and the server's allocator works on any thread.
+unsafe impl Send for Lines {}
+
+impl Lines {
+    pub fn try_zeroed(len: usize) -> Option<Self> {
+        let (bytes, len) = (len.checked_add(1)?.checked_mul(LINE)?, len.try_into().ok()?);
+        // SAFETY: either way the allocation has `bytes` zeroed bytes, a line more than `len` needs.
+        unsafe {
+            let base = match optional_api!(RedisModule_TryCalloc) {
+                // Fresh pages are zero already, and cost nothing until they are written.
+                Some(calloc) => NonNull::new(calloc(1, bytes))?,
+                None => {
+                    let base = NonNull::new(api!(RedisModule_TryAlloc)(bytes))?;
+                    base.cast::<u8>().write_bytes(0, bytes);
+                    base
+                }
+            };
+            Some(Self::within(base, len))
+        }
+    }
+
+    /// # Safety
+    /// `base` must be an allocation of the server's, with `len + 1` initialised lines, that nobody else owns.
+    unsafe fn within(base: NonNull<c_void>, len: u32) -> Self {
+        let padding = base.addr().get().wrapping_neg() % LINE;
+        // SAFETY: the padding is less than the spare line.
+        Self { start: unsafe { base.byte_add(padding) }.cast(), len, padding: padding as u8 }
+    }
+
+    fn base(&self) -> *mut c_void {
+        self.start.as_ptr().wrapping_byte_sub(self.padding.into()).cast()
+    }
+
+    #[inline]
+    pub fn as_slice(&self) -> &[[u8; LINE]] {
+        // SAFETY: `start` is followed by `len` initialised lines that we own.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len as usize) }
+    }
+
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> &mut [[u8; LINE]] {
+        // SAFETY: as in `as_slice`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len as usize) }
+    }
+
+    pub fn defragment(&mut self, defrag: &Defrag) {
+        // SAFETY: the allocation is ours. Once moved, it holds the lines at the old padding, and both the old
+        // and the new padding leave room for them. The old allocation is gone, so it must not be dropped.
+        unsafe {
+            if let Some(base) = defrag.relocate(self.base()) {
+                let moved = Self::within(base, self.len);
+                moved.start.copy_from(base.byte_add(self.padding.into()).cast(), self.len as usize);
+                std::mem::forget(std::mem::replace(self, moved));
+            }
+        }
+    }
+
+    /// Starts to bring a line into the processor's cache.
+    #[inline(always)]
+    pub fn prefetch(line: &[u8; LINE]) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a hint that changes nothing, and that every such processor has.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a hint that changes nothing, and that every such processor has.
+        unsafe {
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags));
+        }
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        let _ = line;
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        // SAFETY: the allocation is ours, and is freed once.
+        unsafe { api!(RedisModule_Free)(self.base()) }
+    }
+}

@@ -1,0 +1,112 @@
+//! The filter type: how the server saves, copies, moves and frees a filter.
+//!
+//! An RDB holds the header, the number of chunks and the chunks. A rewritten AOF holds a `Load` and a
+//! `Chunk` for each. The layouts are those of [`cacheshield_core::filter`].
+
+use std::ffi::CStr;
+
+use cacheshield_core::filter::{
+    self, Block, Change, FORMAT_VERSION, FORMAT_VERSION_TEXT, Lapse, Memory, Mover,
+};
+
+use crate::ffi::{Context, Defrag, Digest, Lines, Loader, Native, Registration, Rewriter, Saver};
+
+/// The command that changes a filter on replicas and in the AOF.
+pub const APPLY: &CStr = c"CACHE.BF.APPLY";
+
+/// Freeing this much takes about as long as handing it to another thread.
+pub const LARGE: usize = 1 << 20;
+
+pub type Filter = filter::Filter<Lines>;
+pub type Bloom = filter::Bloom<Lines>;
+
+impl Memory for Lines {
+    fn zeroed(blocks: usize) -> Option<Self> {
+        Self::try_zeroed(blocks)
+    }
+
+    #[inline]
+    fn blocks(&self) -> &[Block] {
+        self.as_slice()
+    }
+
+    #[inline]
+    fn blocks_mut(&mut self) -> &mut [Block] {
+        self.as_mut_slice()
+    }
+
+    #[inline(always)]
+    fn prefetch(block: &Block) {
+        Lines::prefetch(block);
+    }
+}
+
+impl Mover<Lines> for Defrag {
+    fn list<T>(&self, list: &mut Vec<T>) {
+        self.vec(list);
+    }
+
+    fn chunk(&self, chunk: &mut Lines) {
+        chunk.defragment(self);
+    }
+}
+
+impl Native for Filter {
+    type Owned = Box<Self>;
+    const NAME: &'static CStr = c"cshield-f";
+    const VERSION: u8 = FORMAT_VERSION;
+
+    #[inline]
+    fn registration() -> &'static Registration {
+        static REGISTRATION: Registration = Registration::new();
+        &REGISTRATION
+    }
+
+    fn load(input: &mut Loader) -> Option<Box<Self>> {
+        let mut filter = input.bytes(Self::from_header)?.ok()?;
+        for _ in 0..input.bytes(|count| count.try_into().map(u64::from_le_bytes).ok())?? {
+            input.bytes(|chunk| filter.push_chunk(chunk))?.ok()?;
+        }
+        Some(Box::new(filter))
+    }
+
+    fn save(filter: &Self, out: &mut Saver) {
+        out.bytes(&filter.header());
+        out.bytes(&filter.chunk_count().to_le_bytes());
+        filter.chunks().for_each(|chunk| out.bytes(chunk));
+    }
+
+    fn rewrite(filter: &Self, key: &[u8], out: &mut Rewriter) {
+        let mut emit = |change: Change, data: &[u8]| {
+            out.command(APPLY, &[key, FORMAT_VERSION_TEXT, &change.encode(), data])
+        };
+        emit(Change::Load, &filter.header());
+        filter.chunks().zip(0..).for_each(|(chunk, index)| emit(Change::Chunk(index), chunk));
+    }
+
+    fn digest(filter: &Self, out: &mut Digest) {
+        out.bytes(&filter.header());
+        filter.chunks().for_each(|chunk| out.bytes(chunk));
+    }
+
+    fn copy(filter: &Self) -> Option<Box<Self>> {
+        filter.copy().ok().map(Box::new)
+    }
+
+    /// If the value lives on, it does so under another name.
+    fn unlinked(_: &Context, _: u32, _: &[u8], filter: &mut Self) {
+        filter.standing.lapse(Lapse::Moved);
+    }
+
+    fn extra_size(filter: &Self) -> usize {
+        filter.memory()
+    }
+
+    fn free_effort(filter: &Self) -> usize {
+        1 + filter.memory() / (LARGE / 64)
+    }
+
+    fn defragment(filter: &mut Self, defrag: &Defrag) {
+        filter.relocate(defrag);
+    }
+}

@@ -1,0 +1,87 @@
+//! The steps around every command on a filter's key: open it, let the core decide, then store, replicate
+//! and announce what the journal says.
+//!
+//! The key is opened to read and changed in place, so a command that changes nothing aborts no `WATCH`.
+
+use std::ffi::CStr;
+use std::thread;
+
+use cacheshield_core::error::{Error, Result};
+use cacheshield_core::filter::{Change, Era, FORMAT_VERSION_TEXT, FilterError, Journal, Upheavals};
+
+use super::filter::{APPLY, Bloom, Filter, LARGE};
+use crate::ffi::{Arg, Context, EventClass, Lines, Locked, OwnedString, Touch};
+
+pub static UPHEAVALS: Locked<Upheavals> = Locked::new(Upheavals::new());
+
+#[inline]
+pub fn era(ctx: &Context) -> Era {
+    UPHEAVALS.with(ctx.lock(), |upheavals| upheavals.era(ctx.db()))
+}
+
+/// Lends the key's filter, if it has one.
+#[inline]
+pub fn open<R>(
+    ctx: &mut Context,
+    name: Arg,
+    touch: Touch,
+    body: impl FnOnce(Option<&mut Filter>) -> Result<R, FilterError>,
+) -> Result<R> {
+    let mut key = ctx.open(name, touch);
+    let missing = key.is_missing();
+    match key.native_mut::<Filter>() {
+        None if !missing => Err(Error::WrongType),
+        filter => Ok(body(filter)?),
+    }
+}
+
+/// What a command did.
+#[derive(Default)]
+pub struct Work {
+    pub journal: Journal<Lines>,
+    /// A filter to put in the key.
+    pub made: Option<Box<Filter>>,
+}
+
+/// Runs a primary's decision. `items` are those that it may add, and `event` is raised if it did anything.
+#[inline]
+pub fn decide<R>(
+    ctx: &mut Context,
+    name: Arg,
+    items: &[Arg],
+    event: &CStr,
+    body: impl FnOnce(Option<&mut Filter>, &mut Work) -> Result<R, FilterError>,
+) -> Result<R> {
+    let mut work = Work::default();
+    let result = open(ctx, name, Touch::Write, |filter| body(filter, &mut work));
+    let Journal { changes, items: added, trust_changed, .. } = &work.journal;
+    for &change in changes {
+        replicate(ctx, name, change, &[]);
+    }
+    if *added > 0 {
+        replicate(ctx, name, Change::Add, &items[..*added]);
+    }
+    if *added > 0 || *trust_changed || !changes.is_empty() {
+        finish(ctx, name, work);
+        ctx.notify(EventClass::Module, event, name);
+    }
+    result
+}
+
+fn replicate(ctx: &Context, name: Arg, change: Change, items: &[Arg]) {
+    let (version, change) = (OwnedString::new(FORMAT_VERSION_TEXT), OwnedString::new(&change.encode()));
+    ctx.replicate_with_tail(APPLY, &[name, version.arg(), change.arg()], items);
+}
+
+/// Stores a new filter or reports that the old one changed, and frees what was retired.
+pub fn finish(ctx: &mut Context, name: Arg, work: Work) {
+    match work.made {
+        Some(filter) => ctx.open_to_write(name, Touch::Peek).set_native::<Filter>(filter),
+        None => ctx.signal_change(name),
+    }
+    let retired = work.journal.retired;
+    if retired.iter().map(Bloom::memory).sum::<usize>() >= LARGE {
+        // If no thread can be had, dropping the closure frees them here.
+        thread::Builder::new().name("cacheshield-free".into()).spawn(move || drop(retired)).ok();
+    }
+}
