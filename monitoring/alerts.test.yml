@@ -1,0 +1,102 @@
+# For `promtool test rules`. In each case the server `sick` must alert and the others must not.
+rule_files:
+  - alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: the hit ratio falls from 90% to 50%
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_reads_total{instance="sick",state="hit"}', values: 0+900x60 54500+500x30 }
+      - { series: 'cacheshield_reads_total{instance="sick",state="miss"}', values: 0+100x60 6500+500x30 }
+      - { series: 'cacheshield_reads_total{instance="always-low",state="hit"}', values: 0+300x91 }
+      - { series: 'cacheshield_reads_total{instance="always-low",state="miss"}', values: 0+700x91 }
+      - { series: 'cacheshield_reads_total{instance="serves-stale",state="hit"}', values: 0+900x60 54000+0x30 }
+      - { series: 'cacheshield_reads_total{instance="serves-stale",state="stale"}', values: 0+0x60 900+900x30 }
+      - { series: 'cacheshield_reads_total{instance="idle",state="hit"}', values: 0+9x60 540+0x30 }
+      - { series: 'cacheshield_reads_total{instance="idle",state="miss"}', values: 0+1x91 }
+    alert_rule_test:
+      - { eval_time: 60m, alertname: CacheshieldHitRatioFalling }
+      - eval_time: 80m
+        alertname: CacheshieldHitRatioFalling
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: warning }
+            exp_annotations:
+              summary: The hit ratio on sick fell to 50%.
+              description: Look for a flush, a failover, evictions or a change in key names.
+
+  - name: a fifth of the loads fail
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_grants_total{instance="sick"}', values: 0+100x20 }
+      - { series: 'cacheshield_backoffs_total{instance="sick"}', values: 0+20x20 }
+      - { series: 'cacheshield_grants_total{instance="well"}', values: 0+100x20 }
+      - { series: 'cacheshield_backoffs_total{instance="well"}', values: 0+1x20 }
+      - { series: 'cacheshield_grants_total{instance="idle"}', values: 0+0x20 }
+      - { series: 'cacheshield_backoffs_total{instance="idle"}', values: 0+0x20 }
+    alert_rule_test:
+      - { eval_time: 3m, alertname: CacheshieldLoadsFailing }
+      - eval_time: 15m
+        alertname: CacheshieldLoadsFailing
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: critical }
+            exp_annotations:
+              summary: 20% of the loads on sick fail.
+              description: Loaders are releasing their leases with BACKOFF. Check the origin.
+
+  - name: a limit stays full
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_limit_refused_total{instance="sick"}', values: 0+600x20 }
+      - { series: 'cacheshield_limit_refused_total{instance="warming-up"}', values: 0+6000x2 12000+0x17 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: CacheshieldLimitFull
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: warning }
+            exp_annotations:
+              summary: A LIMIT on sick refuses 10 loads a second.
+              description: The origin is at the bound that callers set. The dashboard shows which name is full.
+
+  - name: a guard stays bypassed
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_guard_bypasses_total{instance="sick"}', values: 0+5x20 }
+      - { series: 'cacheshield_guard_bypasses_total{instance="rebuilt"}', values: 0+500x2 1000+0x17 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: CacheshieldGuardBypassed
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: warning }
+            exp_annotations:
+              summary: A guard on sick lets every id through.
+              description: Its filter is missing or not trusted. CACHE.INFO on the filter says why. Rebuild it.
+
+  - name: one internal error
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_panics_total{instance="sick"}', values: 0+0x5 1+0x5 }
+      - { series: 'cacheshield_panics_total{instance="well"}', values: 0+0x11 }
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: CacheshieldInternalError
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: critical }
+            exp_annotations:
+              summary: The module on sick caught an internal error.
+              description: The server's log has the message. Please report it.
+
+  - name: an exporter runs without the script
+    interval: 1m
+    input_series:
+      - { series: 'up{job="cacheshield",instance="sick"}', values: 1+0x10 }
+      - { series: 'up{job="cacheshield",instance="well"}', values: 1+0x10 }
+      - { series: 'cacheshield_grants_total{job="cacheshield",instance="well"}', values: 0+1x10 }
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: CacheshieldMetricsMissing
+        exp_alerts:
+          - exp_labels: { job: cacheshield, instance: sick, severity: warning }
+            exp_annotations:
+              summary: sick reports no Cacheshield metrics.
+              description: The exporter or its server is down, the module isn't loaded, or the exporter can't run exporter.lua.

@@ -1,0 +1,69 @@
+groups:
+  - name: cacheshield
+    rules:
+      - record: instance:cacheshield_reads:rate5m
+        expr: sum without (state) (rate(cacheshield_reads_total[5m]))
+
+      # Stale values and negative entries spare the origin just as hits do.
+      - record: instance:cacheshield_hit_ratio:rate5m
+        expr: >
+          sum without (state) (rate(cacheshield_reads_total{state=~"hit|stale|null"}[5m]))
+          / (instance:cacheshield_reads:rate5m > 0)
+
+      # The yardstick is the server's own past, since a good ratio differs from one workload to the next.
+      - alert: CacheshieldHitRatioFalling
+        expr: >
+          instance:cacheshield_hit_ratio:rate5m
+            < 0.8 * avg_over_time(instance:cacheshield_hit_ratio:rate5m[6h] offset 15m)
+          and instance:cacheshield_reads:rate5m > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The hit ratio on {{ $labels.instance }} fell to {{ $value | humanizePercentage }}.
+          description: Look for a flush, a failover, evictions or a change in key names.
+
+      - alert: CacheshieldLoadsFailing
+        expr: rate(cacheshield_backoffs_total[5m]) / rate(cacheshield_grants_total[5m]) > 0.05
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} fail."
+          description: Loaders are releasing their leases with BACKOFF. Check the origin.
+
+      - alert: CacheshieldLimitFull
+        expr: rate(cacheshield_limit_refused_total[5m]) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A LIMIT on {{ $labels.instance }} refuses {{ $value | humanize }} loads a second.
+          description: The origin is at the bound that callers set. The dashboard shows which name is full.
+
+      - alert: CacheshieldGuardBypassed
+        expr: rate(cacheshield_guard_bypasses_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A guard on {{ $labels.instance }} lets every id through.
+          description: Its filter is missing or not trusted. CACHE.INFO on the filter says why. Rebuild it.
+
+      - alert: CacheshieldInternalError
+        expr: increase(cacheshield_panics_total[15m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The module on {{ $labels.instance }} caught an internal error.
+          description: The server's log has the message. Please report it.
+
+      # Without this one, a lost script or module would silence every alert above.
+      - alert: CacheshieldMetricsMissing
+        expr: up{job="cacheshield"} unless on (job, instance) cacheshield_grants_total
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} reports no Cacheshield metrics."
+          description: The exporter or its server is down, the module isn't loaded, or the exporter can't run exporter.lua.
