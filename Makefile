@@ -57,7 +57,7 @@ lint: toolchain ## Check formatting, and run Clippy and ShellCheck with warnings
 	@scripts/need.sh rust-linters sqlite shellcheck
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh monitoring/*.sh
 
 demo: build ## Show four bad days for a database, without and with the module (SERVER=system)
 	@scripts/need.sh sqlite
@@ -83,3 +83,4 @@ release-check: build ## Try the tarball, and an install from a fresh clone, in a
 
 include tools/bench/bench.mk
 include clients/recipes/recipes.mk
+include tests/production/production.mk

@@ -1,0 +1,145 @@
+//! The files in monitoring/, against the real redis_exporter, Prometheus and promtool.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+
+use rig::{Port, Server, eventually, repo_root};
+use serde_json::Value as Json;
+
+use crate::support::{fills, lease};
+
+const DASHBOARD: &str = include_str!("../../monitoring/dashboard.json");
+const ALERTS: &str = include_str!("../../monitoring/alerts.yml");
+const CONFIG: &str = include_str!("../../monitoring/prometheus.yml");
+
+fn tool(name: &str) -> Command {
+    let path: PathBuf =
+        env::home_dir().expect("a home directory").join(".cache/cacheshield/monitoring").join(name);
+    assert!(path.exists(), "{name} is missing. Run `make monitoring-tools`.");
+    let mut command = Command::new(path);
+    command.current_dir(repo_root().join("monitoring"));
+    command
+}
+
+struct Daemon {
+    process: Child,
+    address: String,
+    _port: Port,
+}
+
+impl Daemon {
+    fn start(command: &mut Command) -> Self {
+        let port = Port::reserve();
+        let address = format!("127.0.0.1:{}", port.number());
+        let process = command.arg(format!("--web.listen-address={address}")).stderr(Stdio::null()).spawn();
+        Self { process: process.expect("the tool starts"), address, _port: port }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        // Either call fails only for a process that has already gone.
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// The shipped configuration, scraping the server twice a second.
+struct Stack {
+    prometheus: Daemon,
+    _exporter: Daemon,
+}
+
+impl Stack {
+    fn watch(server: &Server, exporter_args: &[&str]) -> Self {
+        let exporter = Daemon::start(
+            tool("prometheus-redis-exporter")
+                .args([&format!("--redis.addr=127.0.0.1:{}", server.port()), "--script=exporter.lua"])
+                .args(exporter_args),
+        );
+        let config = CONFIG.replace("127.0.0.1:9121", &exporter.address).replace("15s", "500ms");
+        fs::write(server.dir().join("prometheus.yml"), config).expect("a config file");
+        fs::write(server.dir().join("alerts.yml"), ALERTS).expect("a rule file");
+        let args = ["--config.file=prometheus.yml", "--storage.tsdb.path=series"];
+        let prometheus = Daemon::start(tool("prometheus").current_dir(server.dir()).args(args));
+        Self { prometheus, _exporter: exporter }
+    }
+
+    /// The values of an instant query. None while Prometheus is starting, or if the query is wrong.
+    fn query(&self, expression: &str) -> Vec<f64> {
+        let url = format!("http://{}", self.prometheus.address);
+        let output = tool("promtool").args(["query", "instant", "-o", "json", &url, expression]).output();
+        let series: Vec<Json> =
+            serde_json::from_slice(&output.expect("promtool runs").stdout).unwrap_or_default();
+        series.iter().filter_map(|each| each["value"][1].as_str()?.parse().ok()).collect()
+    }
+
+    #[track_caller]
+    fn await_value(&self, expression: &str, value: f64) {
+        eventually(&format!("{expression} is {value}"), || self.query(expression) == [value]);
+    }
+}
+
+#[test]
+fn promtool_accepts_the_configuration_and_the_alerts_pass_their_tests() {
+    for args in [["check", "config", "prometheus.yml"], ["test", "rules", "alerts.test.yml"]] {
+        let output = tool("promtool").args(args).output().expect("promtool runs");
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+    }
+}
+
+#[test]
+fn prometheus_gets_every_figure_that_the_dashboard_and_the_alerts_use() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    let docs = include_str!("../../docs/operations.md");
+    conn.ok(docs
+        .lines()
+        .find(|line| line.starts_with("ACL SETUSER exporter "))
+        .expect("the exporter's rules"));
+    let stack = Stack::watch(&server, &["--redis.user=exporter", "--redis.password=password"]);
+
+    let token = lease(&mut conn, "k");
+    assert!(fills(&mut conn, "k", &token));
+    conn.pipeline(["CACHE.GET k"; 7]);
+    for key in ["running", "refused"] {
+        conn.read(("CACHE.GETLOCK", key, "LEASE", "10m", "LIMIT", b"d\"b;\xff\n", 1));
+    }
+    stack.await_value(r#"cacheshield_reads_total{state="hit"}"#, 7.0);
+    stack.await_value(r#"cacheshield_named_limit_refused_total{limit=~"d%22b%3B%FF%0A"}"#, 1.0);
+    stack.await_value(r#"cacheshield_load_seconds_bucket{le="+Inf"}"#, 1.0);
+    stack.await_value("count(cacheshield_load_seconds_bucket{le=~'0.001|0.025|2.5|10'})", 4.0);
+    stack.await_value("cacheshield_load_seconds_sum", conn.stat("load_ms_sum") as f64 / 1000.0);
+    stack.await_value("cacheshield_leases", 1.0);
+
+    let words =
+        [DASHBOARD, ALERTS].map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && !"_:".contains(c)));
+    let names: BTreeSet<_> =
+        words.into_iter().flatten().filter(|word| word.contains("cacheshield_")).collect();
+    assert!(names.len() > 20, "{names:?}");
+    for name in names {
+        eventually(&format!("{name} is exported"), || {
+            conn.read("CACHE.GET k");
+            !stack.query(name).is_empty()
+        });
+    }
+
+    let dashboard: Json = serde_json::from_str(DASHBOARD).expect("the dashboard is JSON");
+    let panels = dashboard["panels"].as_array().expect("panels");
+    for target in panels.iter().flat_map(|panel| panel["targets"].as_array().expect("targets")) {
+        let expression = target["expr"].as_str().expect("a query");
+        let expression = expression.replace("$instance", ".+").replace("$__rate_interval", "1m");
+        eventually(&format!("{expression} has data"), || !stack.query(&expression).is_empty());
+    }
+
+    // The figures matter most when the server is in trouble.
+    conn.multi(["CACHE.SETNULL null 1h", "CONFIG SET maxmemory 1", "CLIENT PAUSE 600000 WRITE"]);
+    stack.await_value("cacheshield_negative_entries", 1.0);
+    conn.ok("CLIENT UNPAUSE");
+}

@@ -1,0 +1,176 @@
+//! What goes wrong. Faults come one at a time, and the fleet settles after each.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use rand::seq::IndexedRandom;
+use rand::{Rng, rngs::StdRng};
+use rig::{Cluster, Conn};
+
+use crate::fleet::{Fleet, Shard};
+use crate::history::{Broken, Effect, Incident, Key, TAGS};
+use crate::world::World;
+
+const POLICIES: [&str; 8] = [
+    "noeviction",
+    "allkeys-lru",
+    "allkeys-lfu",
+    "allkeys-random",
+    "volatile-lru",
+    "volatile-lfu",
+    "volatile-random",
+    "volatile-ttl",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Fault {
+    /// `kill -9` of a primary whose replica lags, and a failover
+    KillPrimary,
+    /// `kill -9` of a primary, which comes back from its AOF
+    RestartPrimary,
+    RestartReplica,
+    PlannedFailover,
+    MoveSlotByKey,
+    MoveSlotAtomically,
+    /// `CLIENT PAUSE`, during which the replica is compared with its primary
+    Pause,
+    KillClients,
+    Flush,
+    SwapDb,
+    RewriteAof,
+    /// A small `maxmemory` under the next of the eviction policies
+    Evict,
+}
+
+impl Fault {
+    pub fn all() -> Vec<Self> {
+        Self::value_variants().to_vec()
+    }
+
+    pub(crate) fn applies_to(self, fleet: &Fleet) -> bool {
+        match self {
+            Self::MoveSlotByKey => fleet.cluster().is_some(),
+            Self::MoveSlotAtomically => fleet.cluster().is_some_and(Cluster::has_atomic_moves),
+            Self::SwapDb => fleet.cluster().is_none(),
+            _ => true,
+        }
+    }
+
+    pub(crate) fn inject(self, fleet: &mut Fleet, world: &World, rng: &mut StdRng) {
+        let start = world.now();
+        let effect = self.strike(fleet, world, rng);
+        let span = world.since(start);
+        world.history().incidents.push(Incident { fault: self, span, effect });
+        fleet.settle();
+    }
+
+    fn strike(self, fleet: &mut Fleet, world: &World, rng: &mut StdRng) -> Effect {
+        let target = Key(rng.random_range(0..TAGS));
+        let shard = fleet.shard_of(target);
+        let mut primary = fleet.nodes()[shard.primary].connect();
+        let (spell, coin) = (Duration::from_millis(rng.random_range(0..600)), rng.random_bool(0.5));
+        match self {
+            Self::KillPrimary => {
+                fleet.lose_primary(shard, spell);
+                Effect::LossOf(fleet.nodes()[shard.primary].port())
+            }
+            Self::RestartPrimary => {
+                fleet.restart(shard.primary, None);
+                Effect::Handover
+            }
+            Self::RestartReplica => {
+                fleet.restart(shard.replica, Some(shard.primary));
+                Effect::Nothing
+            }
+            Self::PlannedFailover => {
+                fleet.hand_over(shard);
+                Effect::Handover
+            }
+            Self::MoveSlotByKey | Self::MoveSlotAtomically => {
+                let cluster = fleet.cluster().expect("slots move only in a cluster");
+                let others: Vec<_> =
+                    cluster.primaries().into_iter().filter(|&n| n != shard.primary).collect();
+                let (slot, to) = (cluster.slot(target.to_string()), others[usize::from(coin)]);
+                if self == Self::MoveSlotAtomically {
+                    cluster.move_slot_atomically(slot, to);
+                } else {
+                    let from = cluster.begin_move(slot, to);
+                    sleep(spell / 2);
+                    cluster.migrate_keys(slot, from, to);
+                    sleep(spell / 2);
+                    cluster.finish_move(slot, from, to);
+                }
+                Effect::Handover
+            }
+            Self::Pause => {
+                primary.ok((
+                    "CLIENT PAUSE",
+                    spell.as_millis() as u64 + 1,
+                    if coin { "ALL" } else { "WRITE" },
+                ));
+                sleep(spell);
+                compare_replica(fleet, shard, world);
+                Effect::Nothing
+            }
+            Self::KillClients => {
+                primary.call("CLIENT KILL TYPE normal");
+                Effect::Wipe
+            }
+            Self::Flush => {
+                primary.ok(*["FLUSHALL SYNC", "FLUSHALL ASYNC", "FLUSHDB"].choose(rng).expect("three"));
+                Effect::Wipe
+            }
+            // Old values never come back after they have missed invalidations: no cache could make that safe.
+            Self::SwapDb if coin => {
+                primary.multi(["SWAPDB 0 1", "SWAPDB 0 1"]);
+                Effect::Wipe
+            }
+            Self::SwapDb => {
+                primary.ok("SWAPDB 0 1");
+                sleep(spell);
+                primary.multi(["SELECT 1", "FLUSHDB"]);
+                Effect::Wipe
+            }
+            Self::RewriteAof => {
+                primary.ok(("CONFIG SET aof-use-rdb-preamble", if coin { "yes" } else { "no" }));
+                // An automatic rewrite may be under way already, which serves as well.
+                primary.raw("BGREWRITEAOF");
+                Effect::Nothing
+            }
+            Self::Evict => {
+                let done = world.history().incidents.iter().filter(|each| each.fault == self).count();
+                squeeze(&mut primary, target, POLICIES[done % POLICIES.len()]);
+                Effect::Wipe
+            }
+        }
+    }
+}
+
+/// Leaves the server a little room, and writes several times that much into `beside`'s slot.
+fn squeeze(primary: &mut Conn, beside: Key, policy: &str) {
+    let memory = primary.info("memory");
+    let used = memory.field::<u64>("used_memory") - memory.field::<u64>("mem_not_counted_for_evict");
+    primary.ok(("CONFIG SET maxmemory-policy", policy, "maxmemory", used + 300_000));
+    let ballast: Vec<_> = (0..400).map(|index| format!("{beside}:ballast:{index}")).collect();
+    for batch in ballast.chunks(10) {
+        primary.pipeline(batch.iter().map(|key| ("SETEX", key, 60, &[0_u8; 4000][..])));
+        sleep(Duration::from_millis(20));
+    }
+    primary.ok("CONFIG SET maxmemory 0");
+    primary.call(("DEL", ballast));
+}
+
+/// Holds writes and expiry back for as long as it takes to compare digests.
+pub(crate) fn compare_replica(fleet: &Fleet, shard: Shard, world: &World) {
+    let (primary, replica) = (&fleet.nodes()[shard.primary], &fleet.nodes()[shard.replica]);
+    let mut conn = primary.connect();
+    conn.ok("CLIENT PAUSE 60000 WRITE");
+    replica.await_sync(primary);
+    let digests = [conn.text("DEBUG DIGEST"), replica.connect().text("DEBUG DIGEST")];
+    conn.ok("CLIENT UNPAUSE");
+    world.history().count("replica comparisons");
+    if digests[0] != digests[1] {
+        world.violate(Broken::ReplicaDiffers, format!("node {}: {digests:?}", replica.port()));
+    }
+}

@@ -1,0 +1,144 @@
+//! What the clients and the fault injector saw. Times count from the start of the run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use crate::faults::Fault;
+
+/// Keys share this many hash tags, so that a slot move hits busy keys.
+pub const TAGS: u32 = 4;
+
+/// A server, by its port.
+pub type Node = u16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub u32);
+
+impl Key {
+    pub fn tag(self) -> u32 {
+        self.0 % TAGS
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{t{}}}:{}", self.tag(), self.0)
+    }
+}
+
+/// Something happened at an unknown instant, or instants, between these two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    pub start: Duration,
+    pub end: Duration,
+}
+
+impl Span {
+    pub fn meets(self, other: Self) -> bool {
+        self.start <= other.end && other.start <= self.end
+    }
+}
+
+/// A `hit` or a `null`.
+#[derive(Clone, Debug)]
+pub struct FreshRead {
+    pub span: Span,
+    pub node: Node,
+    /// The newest version of the origin's row that fits the answer.
+    pub version: u64,
+}
+
+/// From a writer's first attempt to the acknowledgement.
+#[derive(Clone, Debug)]
+pub struct Invalidation {
+    pub span: Span,
+    pub node: Node,
+    /// The version that the writer had just committed.
+    pub version: u64,
+    pub hold: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub grant: Span,
+    pub node: Node,
+    /// The lease lasted at least until then, unless something voided it.
+    pub held_until: Duration,
+    /// The token came with a fresh value.
+    pub early: bool,
+    pub limited: bool,
+    /// Absent if the loader sent none, or it certainly stored nothing.
+    pub fill: Option<Fill>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fill {
+    pub span: Span,
+    /// Zero if the reply was lost.
+    pub freshness: Duration,
+}
+
+/// What a fault entitles the servers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Nothing,
+    /// Values and leases may vanish in any number.
+    Wipe,
+    /// A failover, restart or slot move: one extra load a key.
+    Handover,
+    /// A handover that also loses what this node had not replicated.
+    LossOf(Node),
+}
+
+#[derive(Clone, Debug)]
+pub struct Incident {
+    pub fault: Fault,
+    pub span: Span,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Broken {
+    StaleFill,
+    ExtraLoad,
+    LimitExceeded,
+    StrandedWaiter,
+    RealIdRejected,
+    ReplicaDiffers,
+    UnexpectedError,
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub broken: Broken,
+    pub at: Duration,
+    pub detail: String,
+}
+
+#[derive(Debug, Default)]
+pub struct KeyHistory {
+    pub reads: Vec<FreshRead>,
+    /// In order, since a key has one writer.
+    pub invalidations: Vec<Invalidation>,
+    pub loads: Vec<Load>,
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub keys: BTreeMap<Key, KeyHistory>,
+    pub incidents: Vec<Incident>,
+    /// Those that were plain at the time.
+    pub violations: Vec<Violation>,
+    pub counts: BTreeMap<&'static str, u64>,
+}
+
+impl History {
+    pub fn key(&mut self, key: Key) -> &mut KeyHistory {
+        self.keys.entry(key).or_default()
+    }
+
+    pub fn count(&mut self, what: &'static str) {
+        *self.counts.entry(what).or_default() += 1;
+    }
+}

@@ -1,0 +1,124 @@
+//! Finds a key's primary as a client library would, but says which node answered, and when.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::thread::sleep;
+use std::time::Duration;
+
+use rig::redis::{Cmd, RedisResult};
+use rig::{Command, Conn, Reply, Sentinel, Value};
+
+use crate::history::{Broken, Node, Span, TAGS};
+use crate::world::World;
+
+/// Errors that the faults explain, and after which the command has done nothing.
+const EXPECTED: [&str; 7] =
+    ["CLUSTERDOWN", "LOADING", "MASTERDOWN", "OOM", "READONLY", "TRYAGAIN", "UNBLOCKED"];
+const REDIRECTS: usize = 5;
+const RETRY_DELAY: Duration = Duration::from_millis(40);
+
+pub enum Directory {
+    Sentinel(Node),
+    Cluster(Vec<Node>),
+}
+
+pub struct Answer {
+    pub value: Value,
+    pub node: Node,
+    pub span: Span,
+}
+
+pub enum Failure {
+    /// The command did not run.
+    Refused,
+    /// The connection broke, so it may have.
+    Unknown,
+}
+
+pub struct Router<'a> {
+    world: &'a World,
+    conns: HashMap<Node, Conn>,
+    homes: [Option<Node>; TAGS as usize],
+    guesses: usize,
+}
+
+impl<'a> Router<'a> {
+    pub fn new(world: &'a World) -> Self {
+        Self { world, conns: HashMap::new(), homes: Default::default(), guesses: 0 }
+    }
+
+    pub fn disconnect(&mut self) {
+        self.conns.clear();
+    }
+
+    /// Runs a command at most once, on the primary of the hash tag.
+    pub fn call(&mut self, tag: u32, command: impl Command) -> Result<Answer, Failure> {
+        let result = self.follow_redirects(tag as usize, &command.into_cmd());
+        if result.is_err() {
+            self.homes[tag as usize] = None;
+            sleep(RETRY_DELAY);
+        }
+        result
+    }
+
+    /// Repeats a command until it is acknowledged, or the run ends.
+    pub fn insist(&mut self, tag: u32, command: &str) -> Option<Answer> {
+        while self.world.is_running() {
+            if let Ok(answer) = self.call(tag, command) {
+                return Some(answer);
+            }
+        }
+        None
+    }
+
+    fn follow_redirects(&mut self, tag: usize, cmd: &Cmd) -> Result<Answer, Failure> {
+        let mut node = self.homes[tag].or_else(|| self.discover()).ok_or(Failure::Refused)?;
+        self.homes[tag] = Some(node);
+        let mut asking = false;
+        for _ in 0..REDIRECTS {
+            if asking {
+                self.exchange(node, "ASKING").map_err(|_| Failure::Refused)?;
+            }
+            let start = self.world.now();
+            let value = self.exchange(node, cmd).map_err(|_| Failure::Unknown)?;
+            let Some(error) = value.error() else {
+                return Ok(Answer { value, node, span: self.world.since(start) });
+            };
+            let code = error.split(' ').next().unwrap_or_default();
+            if !["MOVED", "ASK"].contains(&code) {
+                if !EXPECTED.contains(&code) {
+                    self.world.violate(Broken::UnexpectedError, format!("{error}, to {cmd:?}"));
+                }
+                break;
+            }
+            node =
+                error.rsplit(':').next().and_then(|port| port.parse().ok()).expect("a redirect has a port");
+            asking = code == "ASK";
+            if !asking {
+                self.homes[tag] = Some(node);
+            }
+        }
+        Err(Failure::Refused)
+    }
+
+    fn discover(&mut self) -> Option<Node> {
+        match &self.world.directory {
+            Directory::Sentinel(sentinel) => {
+                let reply = self.exchange(*sentinel, ("SENTINEL GET-MASTER-ADDR-BY-NAME", Sentinel::SERVICE));
+                reply.ok()?.as_sequence()?.get(1)?.text().parse().ok()
+            }
+            Directory::Cluster(nodes) => {
+                self.guesses += 1;
+                Some(nodes[self.guesses % nodes.len()])
+            }
+        }
+    }
+
+    fn exchange(&mut self, node: Node, command: impl Command) -> RedisResult<Value> {
+        let conn = match self.conns.entry(node) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(closed) => closed.insert(Conn::open(node)?),
+        };
+        conn.try_call(command).inspect_err(|_| drop(self.conns.remove(&node)))
+    }
+}

@@ -1,0 +1,47 @@
+//! The short form of `make chaos`, and the proof that its checks can fail.
+
+use std::time::Duration;
+
+use chaos::{Broken, Fault, Plan, Sabotage, Topology};
+
+/// Each fault once.
+fn plan(topology: Topology) -> Plan {
+    let server = rig::server_binary();
+    Plan { seed: 1, duration: Duration::ZERO, server, topology, faults: Fault::all(), sabotage: vec![] }
+}
+
+fn assert_promises_hold(topology: Topology) {
+    let report = chaos::run(&plan(topology));
+    assert_eq!(report.broken(), [], "\n{report}");
+    for work in
+        ["reads: hit", "loads", "fills refused", "lone waits", "real ids passed", "absent ids rejected"]
+    {
+        assert!(report.count(work) > 0, "no {work}:\n{report}");
+    }
+}
+
+#[test]
+fn promises_hold_under_sentinel() {
+    assert_promises_hold(Topology::Sentinel);
+}
+
+#[test]
+fn promises_hold_in_a_cluster() {
+    assert_promises_hold(Topology::Cluster);
+}
+
+#[test]
+fn every_sabotage_is_noticed() {
+    let (sabotage, expected): (Vec<_>, Vec<_>) = [
+        (Sabotage::UnfencedFills, Broken::StaleFill),
+        (Sabotage::NeedlessLoads, Broken::ExtraLoad),
+        (Sabotage::EndlessLeases, Broken::StrandedWaiter),
+        (Sabotage::PartialBuilds, Broken::RealIdRejected),
+        (Sabotage::DivergentReplica, Broken::ReplicaDiffers),
+    ]
+    .into_iter()
+    .unzip();
+    let (duration, faults) = (Duration::from_secs(10), vec![Fault::RewriteAof]);
+    let report = chaos::run(&Plan { duration, faults, sabotage, ..plan(Topology::Sentinel) });
+    assert_eq!(report.broken(), expected, "\n{report}");
+}
