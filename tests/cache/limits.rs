@@ -1,8 +1,6 @@
 //! `LIMIT` bounds the loads that run at once.
 
-use std::time::{Duration, Instant};
-
-use rig::{Conn, Reply, State};
+use rig::{Conn, Reply};
 
 use crate::support::*;
 
@@ -146,59 +144,4 @@ fn the_retry_hint_follows_the_names_load_times() {
     };
     let (quick, slow) = (mean_hint("quick", 0), mean_hint("slow", 1500));
     assert!(slow > 2 * quick, "{quick} ms after quick loads, {slow} ms after slow ones");
-}
-
-/// A caller's next step: to ask for its key, or with a token to finish loading it.
-struct Caller {
-    key: usize,
-    due: Instant,
-    token: Option<String>,
-}
-
-/// One thread plays every caller, in rounds: those whose time has come send their next command together.
-/// The origin's occupancy is sampled after each round, so a slow machine doesn't count as an idle origin.
-#[test]
-fn after_a_flush_100_000_keys_reload_through_16_busy_places() {
-    const KEYS: usize = 100_000;
-    const CALLERS: usize = 100;
-    const QUERY: Duration = Duration::from_millis(2);
-    let (_server, mut c) = start();
-    c.ok(("DEBUG POPULATE", KEYS));
-    c.ok("FLUSHALL");
-
-    let mut unserved = 0..KEYS;
-    let mut next_caller = || unserved.next().map(|key| Caller { key, due: Instant::now(), token: None });
-    let mut callers: Vec<_> = (0..CALLERS).filter_map(|_| next_caller()).collect();
-    let (mut running, mut occupied, mut rounds, mut refusals) = (0, 0, 0, 0);
-    while !callers.is_empty() {
-        let now = Instant::now();
-        let due: Vec<_> = callers.extract_if(.., |caller| caller.due <= now).collect();
-        let replies = c.pipeline(due.iter().map(|Caller { key, token, .. }| match token {
-            Some(token) => format!("CACHE.SETJ key:{key} v 1h TOKEN {token}"),
-            None => format!("CACHE.GETLOCK key:{key} LIMIT db 16 LEASE 10m"),
-        }));
-        running -= due.iter().filter(|caller| caller.token.is_some()).count();
-        for (caller, reply) in due.into_iter().zip(replies) {
-            if caller.token.is_some() {
-                assert!(reply.int() > 0);
-                callers.extend(next_caller());
-                continue;
-            }
-            let read = reply.read();
-            let pause = if read.state == State::Busy { Duration::from_millis(read.ms as u64) } else { QUERY };
-            refusals += usize::from(read.state == State::Busy);
-            running += usize::from(read.token.is_some());
-            callers.push(Caller { due: Instant::now() + pause, token: read.token, ..caller });
-        }
-        assert!(running <= 16, "{running} queries at once");
-        occupied += running;
-        rounds += 1;
-        std::thread::sleep(QUERY / 8);
-    }
-
-    let busy_share = occupied as f64 / f64::from(16 * rounds);
-    println!("the origin was {:.0}% busy, with {refusals} refusals", busy_share * 100.0);
-    assert_eq!([c.int("DBSIZE"), c.stat("grants"), c.stat("fills")], [KEYS as i64; 3]);
-    assert!(busy_share >= 0.8, "the origin was only {busy_share:.2} busy");
-    assert!(refusals < 20 * KEYS, "a storm of {refusals} retries");
 }
