@@ -38,6 +38,7 @@ const CALLS: &[&str] = &[
     "CACHE.BF.COMMIT <w> token",
     "CACHE.BF.CHECK <r> item",
     "CACHE.BF.TRUST <w>",
+    "CACHE.BF.APPLY <w> 1 change data",
 ];
 
 /// A server with the aliases on, and a call of every command that it got from the module.
@@ -158,7 +159,7 @@ fn categories_cover_the_commands_where_the_server_lets_a_module_set_them() {
     let has_categories = server.version() >= (7, 2);
     let mut user = log_in(&server, "~* +@read +@write -@admin -@dangerous");
     for call in &calls {
-        let privileged = call.contains("APPLY") || call.contains("RESETSTAT");
+        let privileged = call.contains("RESETSTAT");
         assert_eq!(is_denied(&mut user, &with_keys(call, None)), privileged || !has_categories, "{call}");
     }
     let mut reader = log_in(&server, "~* +@read");

@@ -1,8 +1,8 @@
 //! The servers wake nobody when a key goes away, so the module has to.
 
-use rig::{Reply, Server, State};
+use rig::{Reply, Server, State, eventually};
 
-use crate::support::{Herd, await_answer, fills, lease};
+use crate::support::{Herd, assert_replica_matches, await_answer, fills, lease};
 
 #[test]
 fn no_way_of_removing_a_key_strands_its_waiters() {
@@ -142,4 +142,34 @@ fn a_takeover_happens_in_the_waiters_database() {
         let databases: Vec<_> = node.connect().info("keyspace").keys().cloned().collect();
         assert_eq!(databases, ["db3"]);
     }
+}
+
+/// A server that is busy with a script still closes connections, and tells the module so in mid-script.
+#[test]
+fn a_holder_that_disconnects_during_a_slow_script_is_replaced_after_it() {
+    let server = Server::builder().config("busy-reply-threshold 10").start();
+    let replica = server.replica();
+    let (mut holder, mut waiter, mut admin) = (server.connect(), server.connect(), server.connect());
+    holder.read("CACHE.GETLOCK k LEASE 10m AUTORELEASE").token();
+    waiter.send("CACHE.GETLOCK k WAIT 60s");
+    admin.await_blocked(1);
+
+    let mut scripter = server.connect();
+    scripter.send(("EVAL", "while true do end", 0));
+    eventually("the server is busy", || admin.raw("PING").error().is_some());
+    drop(holder);
+    admin.error("PING");
+    admin.ok("SCRIPT KILL");
+    assert!(fills(&mut admin, "k", &waiter.recv_read().token()));
+    assert_replica_matches(&server, &replica);
+}
+
+#[test]
+fn waiters_are_served_with_io_threads() {
+    let server = Server::builder().config("io-threads 2").start();
+    let mut herd = Herd::park(&server, "k", 40);
+    herd.waiters.drain(..10);
+    herd.loader.await_blocked(30);
+    herd.loader.int(herd.end_lease_soon());
+    herd.assert_taken_over();
 }

@@ -196,3 +196,23 @@ fn a_shard_fails_over_by_plan_and_by_crash() {
     assert_one_reload(&cluster.nodes[first], "{s}crashed", &herd.token);
     assert!(!is_trusted(&mut cluster.nodes[first].connect(), "{s}filter"));
 }
+
+/// As `redis-cli --cluster fix` may. The old owner drops the slot's keys when it hears of it.
+#[test]
+fn a_slot_that_is_taken_by_force_sends_its_waiters_away() {
+    let cluster = start(0);
+    let (slot, from, to) = route(&cluster, "{s}");
+    let mut herd = Herd::park(&cluster.nodes[from], "{s}k", 3);
+    build_filter(&mut herd.loader, "{s}ids");
+
+    let mut taker = cluster.nodes[to].connect();
+    taker.ok(("CLUSTER SETSLOT", slot, "IMPORTING", cluster.id(from)));
+    taker.ok(("CLUSTER SETSLOT", slot, "NODE", cluster.id(to)));
+    herd.assert_sent_away(&cluster.nodes[from]);
+    cluster.await_stable();
+    eventually("the source is empty", || herd.loader.int("DBSIZE") == 0);
+
+    cluster.move_slot(slot, from);
+    assert_one_reload(&cluster.nodes[from], "{s}k", &herd.token);
+    assert!(!is_trusted(&mut herd.loader, "{s}ids"));
+}

@@ -122,7 +122,7 @@ fn an_application_rolls_forward_and_back_without_an_error_or_a_cold_cache() {
 
 #[test]
 fn the_module_can_be_removed_without_losing_plain_keys() {
-    let with = Server::builder().config("appendonly yes\nappendfsync always");
+    let with = Server::builder().config("appendonly yes\nappendfsync always\nenable-module-command local");
     let without = with.clone().no_module();
     let mut primary = with.start();
     let mut replica = primary.replica();

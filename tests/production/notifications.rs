@@ -2,7 +2,7 @@
 
 use rig::{Conn, Reply, Server};
 
-use crate::support::{Herd, lease};
+use crate::support::{Herd, build_filter, lease};
 
 struct Listener(Conn);
 
@@ -75,4 +75,20 @@ fn a_takeover_raises_a_lease_event() {
     herd.loader.int(herd.end_lease_soon());
     herd.assert_taken_over();
     assert!(listener.events().ends_with(&["cache.lease".to_owned(), "cache.fill".to_owned()]));
+}
+
+#[test]
+fn each_change_of_a_filter_raises_its_event() {
+    let server = start("Kd");
+    let (mut conn, mut listener) = (server.connect(), Listener::on(&server));
+    conn.pipeline([
+        "CACHE.BF.RESERVE k 0.001 100",
+        "CACHE.BF.ADD k id",
+        "CACHE.BF.ADD k id",
+        "CACHE.BF.CHECK k id",
+    ]);
+    assert_eq!(listener.events(), ["cache.bf.reserve", "cache.bf.add"]);
+    conn.int("CACHE.BF.TRUST k");
+    build_filter(&mut conn, "k");
+    assert_eq!(listener.events(), ["cache.bf.trust", "cache.bf.begin", "cache.bf.add", "cache.bf.commit"]);
 }

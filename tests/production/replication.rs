@@ -8,8 +8,8 @@ use crate::support::{Herd, assert_replica_matches, is_trusted, store_every_kind}
 fn replicas_match_by_stream_by_full_sync_and_down_a_chain() {
     let primary = Server::start();
     // Its own settings must play no part in what a replica stores.
-    let odd =
-        Server::builder().config("cacheshield.jitter 90%\ncacheshield.null-ttl 1s\ncacheshield.delta 9s");
+    let odd = Server::builder()
+        .config("cacheshield.jitter 90%\ncacheshield.null-ttl 1s\ncacheshield.delta 9s\nmaxmemory 1");
     let streamed = odd.start_replica_of(&primary);
     let chained = odd.start_replica_of(&streamed);
     store_every_kind(&mut primary.connect());
