@@ -84,3 +84,4 @@ release-check: build ## Try the tarball, and an install from a fresh clone, in a
 include tools/bench/bench.mk
 include clients/recipes/recipes.mk
 include tests/production/production.mk
+include fuzz/fuzz.mk
