@@ -23,6 +23,7 @@ mod persistence;
 mod plain_strings;
 mod quiet_hits;
 mod reads;
+mod reference;
 mod refresh;
 mod settings;
 mod stampede;
