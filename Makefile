@@ -82,6 +82,7 @@ release-check: build ## Try the tarball, and an install from a fresh clone, in a
 	@tarball=$$(scripts/package.sh '$(MODULE)'); $(WITH_SERVER) scripts/release-check.sh "$$tarball"
 
 include tools/bench/bench.mk
+include clients/clients.mk
 include clients/recipes/recipes.mk
 include tests/production/production.mk
 include fuzz/fuzz.mk

@@ -63,6 +63,10 @@ has_libclang() {
     compgen -G '/usr/lib*/libclang.so*' >/dev/null
 }
 
+has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+
+has_node() { has npm && printf '%s\n' v20.19 "$(node --version)" | sort --version-sort --check=quiet; }
+
 has_linters() { cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; }
 
 for tool; do
@@ -84,6 +88,16 @@ for tool; do
     sqlite)
       wanted="SQLite's development library, with pkg-config,"
       pkg-config --exists sqlite3 2>/dev/null || apt_install libsqlite3-dev pkg-config
+      ;;
+    python)
+      wanted="Python 3.11 or later, with venv,"
+      has_python || apt_install python3 python3-venv
+      has_python || fail "$wanted is needed, as python3 on the PATH."
+      ;;
+    node)
+      wanted="Node 20.19 or later, with npm,"
+      has_node || apt_install nodejs npm
+      has_node || fail "$wanted is needed, and this distribution's is older. Get one from nodejs.org."
       ;;
     redis-cli) has redis-cli || apt_install redis-tools ;;
     # Any other word is a program in a package of the same name.

@@ -1,0 +1,44 @@
+/** A primary that was replaced never answers again, so its record has to lapse. */
+const FORGET_AFTER = 60_000;
+
+/**
+ * A circuit breaker for each primary, so that one dead shard sends only its keys to the origin.
+ * It opens after `failures` failures in a row, then admits one probe every `cooldown` ms.
+ */
+export class Breaker {
+  readonly #troubles = new Map<string, { failures: number; retryAt: number }>();
+
+  constructor(
+    private readonly failures: number,
+    private readonly cooldown: number,
+  ) {}
+
+  get troubled(): boolean {
+    return this.#troubles.size > 0;
+  }
+
+  admits(primary: string): boolean {
+    const trouble = this.#troubles.get(primary);
+    if (!trouble || trouble.failures < this.failures) return true;
+    if (performance.now() < trouble.retryAt) return false;
+    trouble.retryAt = performance.now() + this.cooldown;
+    return true;
+  }
+
+  /** True if this failure opened it. */
+  failed(primary: string): boolean {
+    const failures = (this.#troubles.get(primary)?.failures ?? 0) + 1;
+    this.#troubles.set(primary, { failures, retryAt: performance.now() + this.cooldown });
+    return failures === this.failures;
+  }
+
+  /** True if this success closed it. */
+  succeeded(primary: string): boolean {
+    const wasOpen = (this.#troubles.get(primary)?.failures ?? 0) >= this.failures;
+    const lapsed = performance.now() - FORGET_AFTER;
+    for (const [name, { retryAt }] of this.#troubles) {
+      if (name === primary || retryAt < lapsed) this.#troubles.delete(name);
+    }
+    return wasOpen;
+  }
+}

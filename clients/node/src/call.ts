@@ -1,0 +1,125 @@
+// One call in progress, and the replies that it gets.
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "./errors.js";
+import type { Connection } from "./link.js";
+import type { Policy } from "./options.js";
+
+/** `down` is not the server's: it stands for a read that Redis could not answer. */
+export type State = "hit" | "stale" | "null" | "miss" | "wait" | "busy" | "failed" | "down";
+
+export interface Reply {
+  state: State;
+  data: Buffer | null;
+  token: Buffer | null;
+  ms: number;
+}
+
+/** A lease to settle. `line` is the waiting connection that was granted it, if one was. */
+export interface Grant {
+  token: Buffer;
+  /** The lease's length, which only a miss tells. */
+  ms: number | undefined;
+  line?: Connection;
+}
+
+export type AnyLoader = (keys: string[], context: { signal: AbortSignal }) => unknown;
+
+/** A running loader, as the calls that it makes see it. */
+interface Load {
+  client: object;
+  keys: Set<string>;
+  deadline: number;
+  outer: Load | undefined;
+  running: boolean;
+}
+
+const current = new AsyncLocalStorage<Load>();
+let loadsRunning = 0;
+let ticks = 0;
+
+/** Orders the events of this process. Unlike a clock, it has no ties. */
+export const tick = (): number => ++ticks;
+
+export function replyOf(state: State, data: Buffer | null = null, ms = 0): Reply {
+  return { state, data, token: null, ms };
+}
+
+export function parseReply(fields: unknown): Reply {
+  const [state, data, token, ms] = fields as [unknown, Buffer | null, Buffer | null, unknown];
+  return { state: (state as Buffer | string).toString() as State, data, token, ms: Number(ms) };
+}
+
+/** Every token that a call receives is in `grants` until it is filled with or released. */
+export class Call {
+  readonly began = tick();
+  readonly grants = new Map<string, Grant>();
+  deadline: number;
+  outer: Load | undefined;
+
+  constructor(
+    readonly policy: Policy,
+    readonly loader: AnyLoader,
+    readonly batch: boolean,
+    readonly signal?: AbortSignal,
+  ) {
+    const outer = current.getStore();
+    // Work that a loader started keeps the loader's context after the load has ended.
+    this.outer = outer?.running ? outer : undefined;
+    this.deadline = Math.min(performance.now() + policy.timeout, this.outer?.deadline ?? Infinity);
+  }
+
+  remaining(): number {
+    return Math.max(0, this.deadline - performance.now());
+  }
+
+  expired(key: string, state: State = "wait"): Error {
+    return state === "busy"
+      ? new LimitFullError(`no room to load ${quoted(key)} before the timeout: the limit is full`)
+      : new ShieldTimeoutError(`no value for ${quoted(key)} before the timeout`);
+  }
+
+  decode(data: Buffer | null): unknown {
+    return data && this.policy.codec.decode(data);
+  }
+
+  /** Puts the reply's token, if it has one, on record. */
+  accept(key: string, reply: Reply, line?: Connection): Reply {
+    const ms = reply.state === "miss" ? reply.ms : undefined;
+    if (reply.token) this.grants.set(key, { token: reply.token, ms, line });
+    return reply;
+  }
+
+  refuseRecursion(client: object, key: string): void {
+    for (let load = this.outer; load; load = load.outer) {
+      if (load.running && load.client === client && load.keys.has(key)) {
+        throw new RecursiveLoadError(`the loader of ${quoted(key)} asked for that same key`);
+      }
+    }
+  }
+
+  async runLoader(client: object, keys: string[], signal: AbortSignal): Promise<unknown> {
+    const { deadline, outer } = this;
+    const load = { client, keys: new Set(keys), deadline, outer, running: true };
+    loadsRunning++;
+    try {
+      return await current.run(load, this.loader, [...keys], { signal });
+    } finally {
+      load.running = false;
+      // While it is enabled, it slows every promise in the process down.
+      if (--loadsRunning === 0) current.disable();
+    }
+  }
+
+  /** A call of its own, with its own deadline, that takes over these keys' grants. */
+  handOver(keys: string[], timeout: number): Call {
+    const heir = new Call({ ...this.policy, guard: undefined }, this.loader, this.batch);
+    heir.deadline = performance.now() + timeout;
+    heir.outer = undefined;
+    for (const key of keys) {
+      heir.grants.set(key, this.grants.get(key) as Grant);
+      this.grants.delete(key);
+    }
+    return heir;
+  }
+}

@@ -1,0 +1,44 @@
+"""What the metrics hook is told."""
+
+import logging
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+EventName = Literal[
+    "hit",
+    "stale",
+    "null",
+    "local_hit",
+    "wait",
+    "load",
+    "load_failed",
+    "fill_refused",
+    "direct_load",
+    "redis_error",
+    "breaker_open",
+    "breaker_closed",
+]
+
+log = logging.getLogger("cacheshield")
+
+
+class Event(NamedTuple):
+    """One thing that happened to one key."""
+
+    name: EventName
+    key: str
+    error: BaseException | None = None
+
+
+class Reporter:
+    """Calls the hook, and keeps its failures away from the caller."""
+
+    def __init__(self, hook: Callable[[Event], object] | None) -> None:
+        self._hook = hook
+
+    def __call__(self, name: EventName, key: str, error: BaseException | None = None) -> None:
+        if self._hook is not None:
+            try:
+                self._hook(Event(name, key, error))
+            except Exception:
+                log.exception("the on_event hook raised")

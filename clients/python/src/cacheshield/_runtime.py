@@ -1,0 +1,247 @@
+"""What differs between threads and asyncio.
+
+The rest of the package is written once, as coroutines that await nothing but a `Runtime`. Under
+asyncio they are ordinary coroutines. Under threads every await blocks instead of suspending, so
+`finish` runs a whole coroutine in one step, in the caller's thread, with no event loop.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from time import monotonic, sleep
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
+
+from redis.client import NEVER_DECODE
+
+from ._options import Args
+
+T = TypeVar("T")
+Job = Coroutine[Any, Any, None]
+
+# Values are bytes even on a client made with decode_responses=True.
+_RAW = {NEVER_DECODE: True}
+
+
+class Interrupted(Exception):
+    """A loader was cancelled at its call's deadline."""
+
+
+class Waitable(Protocol):
+    async def wait(self, timeout: float) -> bool:
+        """False if `timeout` seconds passed first."""
+
+
+class Flag(Waitable, Protocol):
+    def set(self) -> None: ...
+
+    def is_set(self) -> bool: ...
+
+
+class Slots(Waitable, Protocol):
+    """A semaphore: `wait` takes a slot."""
+
+    def release(self) -> None: ...
+
+
+class Runtime(Protocol):
+    async def execute(self, args: Args, timeout: float) -> Any:
+        """One command on the user's client."""
+
+    async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
+        """Several commands on the user's client: a reply or an exception for each."""
+
+    async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
+        """One command on a connection of our own."""
+
+    async def call(self, function: Callable[[], Any], deadline: float | None = None) -> Any:
+        """Runs a function that blocks under threads and may return an awaitable under asyncio."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    def spawn(self, job: Job) -> None:
+        """Runs a job in the background, in a copy of the current context."""
+
+    async def drain(self) -> None:
+        """Waits for the jobs that are running."""
+
+    def flag(self) -> Flag: ...
+
+    def slots(self, count: int) -> Slots: ...
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that awaits only `Threads`."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise TypeError("this call needs an event loop: use AsyncShield")
+
+
+def _queued(client: Any, commands: Sequence[Args]) -> Any:
+    pipeline = client.pipeline(transaction=False)
+    for args in commands:
+        pipeline.execute_command(*args, **_RAW)
+    return pipeline
+
+
+class _ThreadFlag:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    def is_set(self) -> bool:
+        return self._event.is_set()
+
+    async def wait(self, timeout: float) -> bool:
+        return self._event.wait(timeout)
+
+
+class _ThreadSlots:
+    def __init__(self, count: int) -> None:
+        self._semaphore = threading.Semaphore(count)
+
+    def release(self) -> None:
+        self._semaphore.release()
+
+    async def wait(self, timeout: float) -> bool:
+        return self._semaphore.acquire(timeout=timeout)
+
+
+class Threads:
+    """A thread can't be interrupted, so only sockets' own timeouts bound commands here."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._lock = threading.Lock()
+        self._threads: WeakSet[threading.Thread] = WeakSet()
+
+    async def execute(self, args: Args, timeout: float) -> Any:
+        return self._client.execute_command(*args, **_RAW)
+
+    async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
+        return list(_queued(self._client, commands).execute(raise_on_error=False))
+
+    async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
+        connection.connect()
+        connection.send_command(*args)
+        return connection.read_response(disable_decoding=True)
+
+    async def call(self, function: Callable[[], Any], deadline: float | None = None) -> Any:
+        result = function()
+        if inspect.iscoroutine(result):
+            result.close()
+            raise TypeError("an async loader needs AsyncShield")
+        return result
+
+    async def sleep(self, seconds: float) -> None:
+        sleep(seconds)  # noqa: ASYNC251
+
+    def spawn(self, job: Job) -> None:
+        context = contextvars.copy_context()
+        thread = threading.Thread(target=context.run, args=(finish, job), daemon=True)
+        thread.start()
+        with self._lock:
+            self._threads.add(thread)
+
+    async def drain(self) -> None:
+        with self._lock:
+            threads = list(self._threads)
+        for thread in threads:
+            thread.join()
+
+    def flag(self) -> Flag:
+        return _ThreadFlag()
+
+    def slots(self, count: int) -> Slots:
+        return _ThreadSlots(count)
+
+
+async def _in_time(awaitable: Awaitable[object], timeout: float) -> bool:
+    try:
+        async with asyncio.timeout(timeout):
+            await awaitable
+    except TimeoutError:
+        return False
+    return True
+
+
+class _TaskFlag:
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    def is_set(self) -> bool:
+        return self._event.is_set()
+
+    async def wait(self, timeout: float) -> bool:
+        return await _in_time(self._event.wait(), timeout)
+
+
+class _TaskSlots:
+    def __init__(self, count: int) -> None:
+        self._semaphore = asyncio.Semaphore(count)
+
+    def release(self) -> None:
+        self._semaphore.release()
+
+    async def wait(self, timeout: float) -> bool:
+        return await _in_time(self._semaphore.acquire(), timeout)
+
+
+class Tasks:
+    """The asyncio runtime."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def execute(self, args: Args, timeout: float) -> Any:
+        async with asyncio.timeout(timeout):
+            return await self._client.execute_command(*args, **_RAW)
+
+    async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
+        async with asyncio.timeout(timeout):
+            return list(await _queued(self._client, commands).execute(raise_on_error=False))
+
+    async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
+        async with asyncio.timeout(timeout):
+            await connection.connect()
+            await connection.send_command(*args)
+            return await connection.read_response(disable_decoding=True)
+
+    async def call(self, function: Callable[[], Any], deadline: float | None = None) -> Any:
+        limit = asyncio.timeout(None if deadline is None else deadline - monotonic())
+        try:
+            async with limit:
+                result = function()
+                return await result if inspect.isawaitable(result) else result
+        except TimeoutError as error:
+            if limit.expired():
+                raise Interrupted from error
+            raise
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def spawn(self, job: Job) -> None:
+        task = asyncio.create_task(job, name="cacheshield")
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def drain(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def flag(self) -> Flag:
+        return _TaskFlag()
+
+    def slots(self, count: int) -> Slots:
+        return _TaskSlots(count)

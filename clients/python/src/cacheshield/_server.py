@@ -1,0 +1,193 @@
+"""Commands on the user's client. None of them blocks, so none holds up a hit or a fill."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from time import monotonic
+from typing import Any, TypeVar
+
+from redis import exceptions as errors
+
+from ._breaker import Breaker
+from ._call import DOWN, Call, Grant, Reply
+from ._errors import ModuleMissingError, ShieldTimeoutError, UnavailableError
+from ._events import Reporter
+from ._options import Args, Config
+from ._runtime import Runtime
+from ._topology import topology_of
+
+T = TypeVar("T")
+
+BATCH = 500
+"""The most keys or items in one command."""
+
+_NO_MODULE = re.compile(r"unknown command|command doesn't exist in Redis commands")
+_NO_SERVICE = re.compile(r"(^|caused error: )(MISCONF|NOREPLICAS|BUSY|UNBLOCKED) ")
+_OUTAGES = (
+    OSError,
+    errors.ClusterError,
+    errors.ConnectionError,
+    errors.ReadOnlyError,
+    errors.RedisClusterException,
+    errors.TimeoutError,
+    errors.TryAgainError,
+)
+
+
+def grouped(items: Iterable[T], by: Callable[[T], object]) -> list[list[T]]:
+    """The items that agree on `by`, in runs of at most `BATCH`."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[by(item)].append(item)
+    return [g[at : at + BATCH] for g in groups.values() for at in range(0, len(g), BATCH)]
+
+
+class Server:
+    def __init__(self, client: Any, runtime: Runtime, config: Config, report: Reporter) -> None:
+        self.client = client
+        self.topology = topology_of(client)
+        self._runtime = runtime
+        self._report = report
+        self._timeout = config.redis_timeout
+        self._breaker = Breaker(config.breaker_failures, config.breaker_cooldown)
+        self._queue = runtime.slots(max(1, self.topology.pool_size() // 2))
+
+    def guards(self, call: Call, key: str) -> bool:
+        """Whether the read of this key asks the call's filter itself."""
+        slot = self.topology.slot
+        return call.guard is not None and not call.batch and slot(key) == slot(call.guard.filter)
+
+    def read_args(self, call: Call, key: str) -> Args:
+        if call.guard is not None and self.guards(call, key):
+            guard = call.guard
+            return ("CACHE.GETGUARD", key, guard.filter, guard.item_of(key), *call.policy.read)
+        return ("CACHE.GETLOCK", key, *call.policy.read)
+
+    async def read(self, call: Call, key: str, args: Args) -> Reply:
+        if self._breaker.troubled and not self.admits(key):
+            return Reply(DOWN)
+        try:
+            return self.accept(call, key, await self.send(key, args, call))
+        except UnavailableError:
+            return Reply(DOWN)
+
+    async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
+        replies = dict.fromkeys(keys, Reply(DOWN))
+        batches = [b for b in grouped(keys, self.topology.slot) if self.admits(b[0])]
+        commands = [(b[0], ("CACHE.MGETLOCK", len(b), *b, *call.policy.read)) for b in batches]
+        refusal = None
+        for batch, answer in zip(batches, await self.send_all(commands, call), strict=True):
+            if not isinstance(answer, Exception):
+                for key, fields in zip(batch, answer, strict=True):
+                    replies[key] = self.accept(call, key, fields)
+            elif not isinstance(answer, UnavailableError):
+                refusal = answer
+        # Only now are the other batches' tokens on record, to be released.
+        if refusal is not None:
+            raise refusal
+        return replies
+
+    def accept(self, call: Call, key: str, fields: Sequence[Any]) -> Reply:
+        reply = Reply._make(fields[:4])
+        if reply.token is not None:
+            call.grants[key] = Grant(reply)
+        return reply
+
+    def admits(self, key: str) -> bool:
+        return self._breaker.admits(self.topology.primary(key))
+
+    async def send(self, key: str, args: Args, reader: Call | None = None) -> Any:
+        """Raises `UnavailableError` if Redis can't answer."""
+        timeout = self._timeout_of(reader)
+        try:
+            try:
+                answer = await self._runtime.execute(args, timeout)
+            except errors.MaxConnectionsError:
+                answer = await self._send_crowded(key, args, reader)
+        except Exception as error:
+            raise self._explain(key, error)  # noqa: B904 (it sets the cause)
+        if self._breaker.troubled:
+            self._succeeded(key)
+        return answer
+
+    async def send_all(
+        self, commands: Sequence[tuple[str, Args]], reader: Call | None = None
+    ) -> list[Any]:
+        """A reply or an exception for each (key, command), in one round trip a primary."""
+        answers: dict[int, Any] = {}
+        primary = self.topology.primary
+        for group in grouped(range(len(commands)), lambda at: primary(commands[at][0])):
+            results = await self._pipeline([commands[at] for at in group], reader)
+            answers.update(zip(group, results, strict=True))
+        return [answers[at] for at in range(len(commands))]
+
+    async def _pipeline(self, commands: list[tuple[str, Args]], reader: Call | None) -> list[Any]:
+        answers: list[Any] = [None] * len(commands)
+        if len(commands) > 1:
+            timeout = self._timeout_of(reader)
+            try:
+                answers = await self._runtime.pipeline([args for _, args in commands], timeout)
+            except errors.MaxConnectionsError:
+                pass
+            except Exception as error:
+                return [self._explain(commands[0][0], error)] * len(commands)
+        for at, (key, args) in enumerate(commands):
+            # No command that is sent in bulk answers nil, so None means that it wasn't sent.
+            if answers[at] is None or isinstance(answers[at], errors.MaxConnectionsError):
+                try:
+                    answers[at] = await self.send(key, args, reader)
+                except Exception as error:
+                    answers[at] = error
+            elif isinstance(answers[at], Exception):
+                answers[at] = self._explain(key, answers[at])
+            elif self._breaker.troubled:
+                self._succeeded(key)
+        return answers
+
+    async def _send_crowded(self, key: str, args: Args, reader: Call | None) -> Any:
+        """An exhausted pool is no outage. Reads queue for half of it, so that fills get through."""
+        deadline = reader.deadline if reader else monotonic() + self._timeout
+        if reader and not await self._queue.wait(reader.remaining()):
+            raise reader.expired(key)
+        try:
+            while True:
+                try:
+                    return await self._runtime.execute(args, self._timeout_of(reader))
+                except errors.MaxConnectionsError as error:
+                    if monotonic() >= deadline:
+                        raise ShieldTimeoutError(f"no free connection for {key!r}") from error
+                await self._runtime.sleep(0.001)
+        finally:
+            if reader:
+                self._queue.release()
+
+    def _timeout_of(self, reader: Call | None) -> float:
+        return min(self._timeout, reader.policy.timeout) if reader else self._timeout
+
+    def _succeeded(self, key: str) -> None:
+        if self._breaker.succeeded(self.topology.primary(key)):
+            self._report("breaker_closed", key)
+
+    def _explain(self, key: str, error: Exception) -> Exception:
+        """The error to raise for one of redis-py's. An outage counts towards the breaker."""
+        if isinstance(error, ShieldTimeoutError):
+            return error
+        self._report("redis_error", key, error)
+        explained: Exception
+        if isinstance(error, errors.AuthenticationError | errors.AuthorizationError):
+            return error
+        if _NO_MODULE.search(str(error)):
+            explained = ModuleMissingError(
+                "the server has no CACHE.* commands: start it with --loadmodule libcacheshield.so"
+            )
+        elif isinstance(error, errors.OutOfMemoryError):
+            # A full server still serves hits, so the breaker stays closed.
+            explained = UnavailableError(f"Redis is out of memory: {error}")
+        elif isinstance(error, _OUTAGES) or _NO_SERVICE.search(str(error)):
+            explained = UnavailableError(f"Redis is unavailable: {error!r}")
+            if self._breaker.failed(self.topology.primary(key)):
+                self._report("breaker_open", key, error)
+        else:
+            return error
+        explained.__cause__ = error
+        return explained

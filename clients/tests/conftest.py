@@ -1,0 +1,76 @@
+"""Runs each scenario on every client of both packages, against every kind of deployment.
+
+A scenario that makes sense only for some says so: `@pytest.mark.only("cluster", "ioredis")`.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import pytest
+from apps import DRIVERS, App, Worker
+from servers import KINDS, Standalone
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    only = {name for mark in metafunc.definition.iter_markers("only") for name in mark.args}
+    for fixture, names in (("driver", DRIVERS), ("kind", KINDS)):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, [name for name in names if name in only] or list(names))
+
+
+@pytest.fixture(scope="session")
+def deployments() -> Iterator[Callable[[str], Standalone]]:
+    with ExitStack() as stack:
+        yield cache(lambda kind: stack.enter_context(KINDS[kind]()))
+
+
+@pytest.fixture(scope="session")
+def workers() -> Iterator[Callable[..., Worker]]:
+    """One worker for each driver and number, started on demand and replaced if it has died."""
+    running: dict[tuple[str, int], Worker] = {}
+
+    def worker(driver: str, number: int = 0) -> Worker:
+        if (driver, number) not in running or running[driver, number].process.poll() is not None:
+            running[driver, number] = Worker(driver)
+        return running[driver, number]
+
+    yield worker
+    for each in running.values():
+        each.kill()
+
+
+@pytest.fixture
+def redis(
+    request: pytest.FixtureRequest, deployments: Callable[[str], Standalone], kind: str
+) -> Iterator[Standalone]:
+    if mark := request.node.get_closest_marker("own_servers"):
+        with KINDS[kind](**mark.kwargs) as deployment:
+            yield deployment
+    else:
+        deployments(kind).reset()
+        yield deployments(kind)
+
+
+@pytest.fixture
+def start_on(workers: Callable[..., Worker], redis: Standalone) -> Iterator[Callable[..., App]]:
+    """Starts an application on a driver. Those with the same `process` share a worker."""
+    with ExitStack() as stack:
+
+        def start(driver: str, process: int = 0, **settings: Any) -> App:
+            app = App(workers(driver, process), redis, **settings)
+            stack.callback(app.close)
+            return app
+
+        yield start
+
+
+@pytest.fixture
+def start(start_on: Callable[..., App], driver: str) -> Callable[..., App]:
+    return lambda **settings: start_on(driver, **settings)
+
+
+@pytest.fixture
+def app(start: Callable[..., App]) -> App:
+    return start()

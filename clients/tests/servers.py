@@ -1,0 +1,232 @@
+"""Disposable servers on 127.0.0.1: one alone, a cluster of three shards, a pair under Sentinel."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import redis
+from redis.backoff import NoBackoff
+from redis.crc import key_slot
+from redis.retry import Retry
+
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+HOST = "127.0.0.1"
+SERVICE = "cache"
+PATIENCE = 30
+_SERVER = os.environ.get("CACHESHIELD_SERVER") or (
+    Path.home() / ".cache/cacheshield/redis-8/bin/redis-server"
+)
+_MODULE = Path(os.environ.get("CACHESHIELD_MODULE") or ROOT / "target/release/libcacheshield.so")
+
+
+def eventually(what: str, probe: Callable[[], T]) -> T:
+    """The first true result of `probe`."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(redis.ConnectionError):
+            if result := probe():
+                return result
+        time.sleep(0.005)
+    raise AssertionError(f"never happened: {what}")
+
+
+def _reserve_port() -> socket.socket:
+    """Like the Rust rig, claims a TCP port by holding the UDP port of the same number."""
+    while True:
+        address, claim = (
+            (HOST, random.randrange(10_000, 30_000)),
+            socket.socket(type=socket.SOCK_DGRAM),
+        )
+        try:
+            claim.bind(address)
+            socket.create_server(address).close()
+            return claim
+        except OSError:
+            claim.close()
+
+
+class Server:
+    def __init__(self, config: str = "", *, module: bool = True, sentinel: bool = False) -> None:
+        self._claims = [_reserve_port(), _reserve_port()]
+        self.port, self.bus_port = (claim.getsockname()[1] for claim in self._claims)
+        self._folder = tempfile.TemporaryDirectory(prefix="cacheshield-")
+        lines = [
+            f"bind {HOST}",
+            f"port {self.port}",
+            "logfile log",
+            config.format(bus=self.bus_port),
+        ]
+        if not sentinel:
+            lines += ['save ""', "repl-diskless-sync-delay 0"]
+        if module:
+            lines.append(f'loadmodule "{_MODULE.resolve(strict=True)}"')
+        path = Path(self._folder.name, "server.conf")
+        path.write_text("\n".join(lines))
+        self._command = [_SERVER, path, *(["--sentinel"] if sentinel else [])]
+        self.client = redis.Redis(
+            HOST, self.port, decode_responses=True, protocol=2, retry=Retry(NoBackoff(), 0)
+        )
+        self.start()
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(self._command, cwd=self._folder.name)
+        eventually(f"the server on port {self.port} answers", self.client.ping)
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """The server accepts connections but answers nothing."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def __call__(self, *command: object) -> Any:
+        return self.client.execute_command(*command)
+
+    def close(self) -> None:
+        self.stop()
+        self.client.close()
+        self._folder.cleanup()
+        for claim in self._claims:
+            claim.close()
+
+
+class Standalone:
+    kind = "standalone"
+
+    def __init__(self, *, module: bool = True) -> None:
+        self.servers = [Server(module=module)]
+
+    @property
+    def port(self) -> int:
+        """Where clients connect first."""
+        return self.servers[0].port
+
+    def primaries(self) -> list[Server]:
+        return self.servers
+
+    def owner(self, key: str) -> Server:
+        return self.primaries()[0]
+
+    def __call__(self, command: str, key: str, *args: object) -> Any:
+        """Sends a command to the key's primary."""
+        return self.owner(key)(command, key, *args)
+
+    def stat(self, name: str) -> int:
+        """A field of INFO cacheshield, summed over the primaries."""
+        return sum(s.client.info("cacheshield")[f"cacheshield_{name}"] for s in self.primaries())
+
+    def describe(self, key: str) -> dict[str, Any]:
+        """CACHE.INFO of the key."""
+        fields = self("CACHE.INFO", key) or []
+        return dict(zip(fields[::2], fields[1::2], strict=True))
+
+    def hold(self, key: str, *options: object) -> str:
+        """Takes the key's lease, as another process would, and returns the token."""
+        token = self("CACHE.GETLOCK", key, "LEASE", "60s", *options)[2]
+        assert token
+        return token
+
+    def await_waiters(self, count: int) -> None:
+        eventually(f"{count} connections are blocked", lambda: self.stat("waiters") == count)
+
+    def calls(self, command: str) -> int:
+        """How often the primaries have run a command."""
+        stats = (server.client.info("commandstats") for server in self.primaries())
+        counts = (v for each in stats for k, v in each.items() if k.upper() == f"CMDSTAT_{command}")
+        return sum(count["calls"] for count in counts)
+
+    def reset(self) -> None:
+        for server in self.primaries():
+            for command in ("FLUSHALL", "CACHE.RESETSTAT", "CONFIG RESETSTAT"):
+                server(command)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for server in self.servers:
+            server.close()
+
+
+class Cluster(Standalone):
+    kind = "cluster"
+
+    def __init__(self, *, module: bool = True) -> None:
+        config = "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 120000"
+        self.servers = [Server(config, module=module) for _ in range(3)]
+        self._owners: list[Server] = []
+        for at, server in enumerate(self.servers):
+            first, end = len(self._owners), 16384 * (at + 1) // 3
+            self._owners += [server] * (end - first)
+            server("CLUSTER", "SET-CONFIG-EPOCH", at + 1)
+            server("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
+        for at, server in enumerate(self.servers):
+            for other in self.servers[:at]:
+                server("CLUSTER", "MEET", HOST, other.port, other.bus_port)
+        for server in self.servers:
+            eventually("the cluster forms", lambda s=server: "state:ok" in s("CLUSTER", "INFO"))
+
+    def owner(self, key: str) -> Server:
+        return self._owners[key_slot(key.encode())]
+
+    def move(self, key: str) -> None:
+        """Moves the key's slot to another shard."""
+        slot, source = key_slot(key.encode()), self.owner(key)
+        target = next(server for server in self.servers if server is not source)
+        source_id, target_id = source("CLUSTER", "MYID"), target("CLUSTER", "MYID")
+        target("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+        source("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+        for name in source("CLUSTER", "GETKEYSINSLOT", slot, 1000):
+            source("MIGRATE", HOST, target.port, name, 0, 10_000)
+        for server in sorted(self.servers, key=lambda server: server is not target):
+            server("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+        self._owners[slot] = target
+
+
+class Sentinel(Standalone):
+    kind = "sentinel"
+
+    def __init__(self, *, module: bool = True) -> None:
+        primary = Server(module=module)
+        replica = Server(f"replicaof {HOST} {primary.port}", module=module)
+        eventually(
+            "the replica is in sync", lambda: replica.client.info()["master_link_status"] == "up"
+        )
+        config = f"sentinel monitor {SERVICE} {HOST} {primary.port} 1"
+        self.servers = [Server(config, module=False, sentinel=True), primary, replica]
+
+    def primaries(self) -> list[Server]:
+        _, port = self.servers[0]("SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE)
+        return [server for server in self.servers if server.port == int(port)]
+
+    def fail_over(self) -> None:
+        """Promotes the replica, and ends the old primary."""
+        (old,) = self.primaries()
+
+        def started() -> bool:
+            with suppress(redis.ResponseError):
+                return bool(self.servers[0]("SENTINEL", "FAILOVER", SERVICE))
+            return False
+
+        eventually("Sentinel starts a failover", started)
+        eventually("Sentinel names the new primary", lambda: self.primaries() != [old])
+        old.stop()
+
+
+KINDS = {kind.kind: kind for kind in (Standalone, Cluster, Sentinel)}

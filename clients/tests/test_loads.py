@@ -1,0 +1,196 @@
+"""One caller and its loader."""
+
+from typing import Any
+
+import pytest
+from apps import App, Start
+from servers import Standalone, eventually
+
+
+def test_a_value_is_loaded_once_and_then_served(app: App, redis: Standalone) -> None:
+    assert app.get("k", returns={"a": 1}).value == {"a": 1}
+    assert app.get("k", returns="again").value == {"a": 1}
+    assert app.events == {"load": 1, "hit": 1}
+    assert 50_000 < redis.describe("k")["fresh_ms"] <= 66_000
+
+
+def test_none_is_remembered_as_absence(app: App, redis: Standalone) -> None:
+    assert app.get("k", returns=None, null_ttl="1h", null_jitter=0).value is None
+    assert app.get("k", returns="again").value is None
+    assert app.events == {"load": 1, "null": 1}
+    state, _, _, ms = redis("CACHE.GET", "k")
+    assert state == "null"
+    assert 3_500_000 < ms <= 3_600_000
+
+
+def test_a_failure_reaches_the_caller_and_backs_others_off(app: App, redis: Standalone) -> None:
+    call = app.get("k", backoff="5m")
+    app.next_load().fail()
+    assert call.error == "LoaderError"
+    assert app.get("k", returns=1).error == "OriginFailedError"
+    assert redis("CACHE.GET", "k")[0] == "miss"
+    assert redis.describe("k")["backoff_ms"] > 200_000
+    assert app.invalidate("k").value is not None
+    assert app.get("k", returns=1).value == 1
+
+
+def test_cancellation_releases_the_lease_without_a_backoff(app: App, redis: Standalone) -> None:
+    call = app.get("k", lease="5m", backoff="5m", autorelease=False)
+    app.next_load()
+    call.cancel()
+    assert call.error == "Cancelled"
+    assert redis("CACHE.GETLOCK", "k")[0] == "miss"
+
+
+def test_a_long_load_extends_its_lease(start: Start, redis: Standalone) -> None:
+    slow, other = start(), start()
+    call = slow.get("k", lease="900ms")
+    load = slow.next_load()
+    waiter = other.get("k", returns="second")
+    eventually("the first lease's time is past", lambda: redis.calls("CACHE.EXTEND") >= 4)
+    load.finish("first")
+    assert (call.value, waiter.value) == ("first", "first")
+
+
+@pytest.mark.only("standalone")
+def test_a_hung_load_loses_its_lease_after_its_deadline(start: Start) -> None:
+    hung, other = start(), start()
+    hung.get("k", lease="200ms", timeout="300ms")
+    hung.next_load()
+    assert other.get("k", returns="second").value == "second"
+
+
+@pytest.mark.only("asyncio", "ioredis", "node-redis")
+def test_the_deadline_ends_a_call_whose_own_loader_hangs(app: App) -> None:
+    assert app.get("k", timeout="200ms").error == "ShieldTimeoutError"
+
+
+@pytest.mark.only("standalone", "threads", "ioredis", "node-redis")
+def test_a_load_that_cannot_be_stopped_lands_after_its_deadline(
+    app: App, redis: Standalone
+) -> None:
+    app.get("k", timeout="200ms", returns="late", takes=0.4)
+    eventually("the fill", lambda: redis("CACHE.GET", "k")[1] == '"late"')
+
+
+def test_the_caller_gets_what_it_loaded_when_the_fill_is_refused(
+    app: App, redis: Standalone
+) -> None:
+    call = app.get("k")
+    load = app.next_load()
+    redis("DEL", "k")
+    load.finish("old")
+    assert call.value == "old"
+    assert app.events["fill_refused"] == 1
+    assert redis("CACHE.GET", "k")[0] == "miss"
+
+
+def test_a_stale_value_returns_at_once_and_reloads_behind(app: App, redis: Standalone) -> None:
+    assert app.get("k", returns="old", ttl="1ms", stale="1h").value == "old"
+    eventually("it is stale", lambda: redis("CACHE.GET", "k")[0] == "stale")
+    assert app.get("k").value == "old"
+    load = app.next_load(), app.next_load()
+    assert app.get("k").value == "old"
+    insisting = app.get("k", fresh=True)
+    app.await_event("wait")
+    load[1].finish("new")
+    assert insisting.value == "new"
+    assert len(app.loads) == 2
+
+
+def test_a_failed_reload_keeps_the_stale_value(app: App, redis: Standalone) -> None:
+    redis("CACHE.SETJ", "k", '"old"', 60)
+    assert app.invalidate("k", stale="1h").value is True
+    assert app.get("k", backoff="5m").value == "old"
+    app.next_load().fail()
+    eventually("the backoff", lambda: redis.describe("k")["backoff_ms"])
+    assert app.get("k").value == "old"
+    assert (len(app.loads), app.events["load_failed"]) == (1, 1)
+
+
+def test_early_refresh_returns_at_once_and_reloads_behind(app: App, redis: Standalone) -> None:
+    redis("SET", "k", '"old"', "EX", 60)
+    assert app.get("k", beta=1e12).value == "old"
+    load = app.next_load()
+    eventually("its lease is kept alive", lambda: redis.calls("CACHE.EXTEND"))
+    load.finish("new")
+    eventually("the fill", lambda: redis("CACHE.GET", "k")[1] == '"new"')
+
+
+@pytest.mark.only("standalone")
+def test_background_loads_are_bounded(start: Start, redis: Standalone) -> None:
+    app = start(background_loads=1)
+    for key in "ab":
+        redis("SET", key, "1", "EX", 60)
+        assert app.get(key, beta=1e12).value == 1
+    app.next_load()
+    assert (redis.stat("grants"), redis.stat("leases"), len(app.loads)) == (2, 1, 1)
+
+
+def test_refresh_reloads_a_fresh_value_once(app: App) -> None:
+    assert app.refresh("k", returns="first").value is True
+    app.next_load()
+    call = app.refresh("k")
+    load = app.next_load()
+    assert app.refresh("k", returns="third").value is False
+    assert app.get("k").value == "first"
+    load.finish("second")
+    assert call.value is True
+    assert app.get("k").value == "second"
+
+
+def test_fill_and_invalidation_options_reach_the_server(app: App, redis: Standalone) -> None:
+    assert app.get("a", returns=1, ttl="1h", jitter=0, stale="2h", delta="1234ms").value == 1
+    entry = redis.describe("a")
+    assert 3_500_000 < entry["fresh_ms"] <= 3_600_000
+    assert (entry["gone_ms"] - entry["fresh_ms"], entry["delta_ms"]) == (7_200_000, 1234)
+    assert app.get("b", returns=1, ttl="forever").value == 1
+    assert redis("CACHE.GET", "b")[3] == -1
+    assert app.get("c", returns=1, ttl="1s", jitter="100000000%").value == 1
+    assert redis("CACHE.GET", "c")[3] > 1100
+    assert app.invalidate("d", hold="5m").value is False
+    assert redis.describe("d")["hold_ms"] > 200_000
+
+
+def test_a_full_limit_queues_callers_until_their_deadline(app: App) -> None:
+    limit = {"name": "db", "loads": 1}
+    running = app.get("{t}a", limit=limit)
+    load = app.next_load()
+    hurried = [app.get("{t}b", limit=limit, timeout="200ms") for _ in range(3)]
+    assert [call.error for call in hurried] == ["LimitFullError"] * 3
+    assert app.refresh("{t}b", limit=limit).error == "LimitFullError"
+    patient = app.get("{t}b", limit=limit, returns="b")
+    app.await_event("wait", 4)
+    load.finish("a")
+    assert (running.value, patient.value) == ("a", "b")
+
+
+@pytest.mark.only("standalone")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ttl": "60"},
+        {"ttl": 0},
+        {"ttl": None},
+        {"stale": "-1s"},
+        {"jitter": "ten%"},
+        {"lease": "11m"},
+        {"beta": -1},
+        {"limit": {"name": "db", "loads": 0}},
+        {"expire": "1s"},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_named_before_anything_happens(
+    app: App, redis: Standalone, options: dict[str, Any]
+) -> None:
+    call = app.get("k", returns=1, **options)
+    assert call.error == "BadInput"
+    assert next(iter(options)) in call.answer["message"]
+    assert (app.loads, redis.stat("grants")) == ([], 0)
+
+
+def test_a_key_of_another_type_is_an_error_not_an_outage(app: App, redis: Standalone) -> None:
+    redis("LPUSH", "k", 1)
+    assert "WRONGTYPE" in app.get("k", returns=1).answer["message"]
+    assert app.loads == []

@@ -1,0 +1,127 @@
+"""Redis is down, hung, full, or lacks the module."""
+
+import pytest
+from apps import App, Start
+from servers import Cluster, Standalone, eventually
+
+
+@pytest.fixture
+def hasty(start: Start) -> Start:
+    """Starts an application that gives up on Redis quickly."""
+    quick = {"client": {"socket_timeout": 0.5}, "redis_timeout": "500ms", "breaker_failures": 1}
+    return lambda **settings: start(**quick | settings)
+
+
+@pytest.mark.only("standalone")
+@pytest.mark.own_servers
+def test_a_default_client_rides_out_a_restart(start: Start, redis: Standalone) -> None:
+    app = start(breaker_cooldown="50ms")
+    redis.owner("k").stop()
+    calls = [app.get(key, returns=key) for key in "abc"]
+    assert [call.value for call in calls] == list("abc")
+    assert (app.events["direct_load"], app.events["breaker_open"]) == (3, 1)
+    redis.owner("k").start()
+    eventually(
+        "the breaker closes", lambda: app.get("k", returns=1).value and app.events["breaker_closed"]
+    )
+    assert redis("CACHE.GET", "k")[1] == "1"
+
+
+def test_an_open_breaker_spares_calls_the_wait_for_redis(hasty: Start, redis: Standalone) -> None:
+    app = hasty(breaker_cooldown="1h")
+    with redis.owner("k").frozen():
+        assert [app.get("k", returns=at).value for at in range(5)] == list(range(5))
+        assert app.get_many(["k"], returns="v").value == {"k": "vk"}
+        assert app.events == {"redis_error": 1, "breaker_open": 1, "direct_load": 6}
+
+
+@pytest.mark.only("standalone")
+def test_an_invalidation_that_may_not_have_happened_is_an_error(
+    hasty: Start, redis: Standalone
+) -> None:
+    app = hasty()
+    with redis.owner("k").frozen():
+        assert app.invalidate("k").error == "UnavailableError"
+
+
+@pytest.mark.only("standalone")
+def test_direct_loads_are_limited_and_shared(hasty: Start, redis: Standalone) -> None:
+    app = hasty(breaker_cooldown="1h", direct_loads=1)
+    with redis.owner("k").frozen():
+        first = app.get("k")
+        old = app.next_load()
+        later = [app.get("k", returns="new") for _ in range(10)]
+        assert app.get("other", returns=1, timeout="300ms").error == "LimitFullError"
+        assert old.get("nested", returns=2).value == 2
+        old.finish("old")
+        # They began after the first load did, so an invalidation may have come between.
+        assert (first.value, [call.value for call in later]) == ("old", ["new"] * 10)
+    assert app.events["direct_load"] == 3
+
+
+@pytest.mark.only("standalone")
+def test_waiters_load_directly_when_redis_goes_away(hasty: Start, redis: Standalone) -> None:
+    app = hasty()
+    redis.hold("k")
+    calls = [app.get("k", returns=1, takes=0.2) for _ in range(10)]
+    app.await_event("wait", 10)
+    with redis.owner("k").frozen():
+        assert [call.value for call in calls] == [1] * 10
+    assert len(app.loads) == 1
+
+
+@pytest.mark.only("standalone")
+def test_a_load_survives_redis_going_away_before_its_fill(hasty: Start, redis: Standalone) -> None:
+    app = hasty()
+    call = app.get("k")
+    load = app.next_load()
+    with redis.owner("k").frozen():
+        load.finish(1)
+        assert call.value == 1
+    assert app.events["fill_refused"] == 1
+
+
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+def test_the_deadline_holds_while_redis_hangs(start: Start, redis: Standalone) -> None:
+    app = start(redis_timeout="1h")
+    with redis.owner("k").frozen():
+        assert app.get("k", timeout="200ms", lease="5m").error == "ShieldTimeoutError"
+    # The abandoned read is granted a lease now, which must not be left to run out.
+    assert app.get("k", returns=1).value == 1
+
+
+@pytest.mark.only("cluster")
+def test_a_dead_shard_sends_only_its_own_keys_to_the_origin(hasty: Start, redis: Cluster) -> None:
+    app = hasty(breaker_cooldown="1h")
+    dead = "a"
+    alive = next(key for key in "bcdef" if redis.owner(key) is not redis.owner(dead))
+    assert app.get_many([dead, alive], returns="old ").value
+    with redis.owner(dead).frozen():
+        assert app.get(dead, returns="new").value == "new"
+        assert app.get(alive, returns="new").value == f"old {alive}"
+        values = app.get_many([dead, alive], returns="new ").value
+        assert values == {dead: f"new {dead}", alive: f"old {alive}"}
+
+
+@pytest.mark.only("standalone")
+@pytest.mark.own_servers
+def test_a_full_server_still_serves_hits(hasty: Start, redis: Standalone) -> None:
+    app = hasty()
+    redis("SET", "cached", "1")
+    redis.owner("k")("CONFIG", "SET", "maxmemory", 1)
+    assert app.get("k", returns=2).value == 2
+    assert app.get("cached", returns=2).value == 1
+    assert (app.events["direct_load"], app.events["breaker_open"]) == (1, 0)
+
+
+@pytest.mark.only("standalone", "cluster")
+@pytest.mark.own_servers(module=False)
+def test_a_missing_module_is_a_clear_error(app: App) -> None:
+    for call in (
+        app.get("k", returns=1),
+        app.get_many(list("abcd"), returns=""),
+        app.invalidate("k"),
+    ):
+        assert call.error == "ModuleMissingError"
+        assert "--loadmodule" in call.answer["message"]
+    assert app.loads == []

@@ -1,0 +1,189 @@
+"""Makes the calls that a scenario asks for, on threads or on asyncio. See apps.py."""
+
+import asyncio
+import inspect
+import itertools
+import json
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from contextvars import copy_context
+from queue import SimpleQueue
+from time import sleep
+from typing import Any
+
+import redis
+import redis.asyncio
+from redis.backoff import NoBackoff
+from servers import HOST, SERVICE
+
+import cacheshield
+
+Message = dict[str, Any]
+
+ASYNC = sys.argv[1] == "asyncio"
+apps: dict[int, tuple[Any, Any]] = {}
+inboxes: dict[int, tuple[Message, Any]] = {}
+tasks: dict[int, asyncio.Task[None]] = {}
+load_ids = itertools.count()
+output = threading.Lock()
+
+
+class LoaderError(Exception):
+    pass
+
+
+class Cancelled(BaseException):
+    """What a signal handler or a green-thread library raises inside a thread."""
+
+
+class Shouting:
+    def encode(self, value: str) -> bytes:
+        return value.upper().encode()
+
+    def decode(self, data: bytes) -> str:
+        return data.decode().lower()
+
+
+def say(**message: Any) -> None:
+    with output:
+        sys.stdout.write(json.dumps(message) + "\n")
+        sys.stdout.flush()
+
+
+def connect(spec: Message) -> Any:
+    library = redis.asyncio if ASYNC else redis
+    options: Message = {"decode_responses": True}
+    if "pool" in spec:
+        options["max_connections"] = spec["pool"]
+    if "socket_timeout" in spec:
+        options["socket_timeout"] = spec["socket_timeout"]
+        options["retry"] = library.retry.Retry(NoBackoff(), 0)
+    if "protocol" in spec:
+        options["protocol"] = spec["protocol"]
+    if spec["kind"] == "sentinel":
+        return library.Sentinel([(HOST, spec["port"])]).master_for(SERVICE, **options)
+    kind = library.RedisCluster if spec["kind"] == "cluster" else library.Redis
+    return kind(host=HOST, port=spec["port"], **options)
+
+
+def typed(options: Message) -> Message:
+    if limit := options.get("limit"):
+        options["limit"] = cacheshield.Limit(**limit)
+    if guard := options.get("guard"):
+        options["guard"] = cacheshield.Guard(**{"item": lambda key: key.split(":")[1], **guard})
+    if "codec" in options:
+        options["codec"] = Shouting()
+    return options
+
+
+def loader_for(call: Message) -> Callable[..., Any]:
+    def begin(keys: list[str] | None, inbox: Any) -> None:
+        load = next(load_ids)
+        inboxes[load] = call, inbox
+        say(load=load, app=call["app"], keys=keys)
+        if "returns" in call:
+            value = call["returns"]
+            inbox.put_nowait({"value": {key: value + key for key in keys} if keys else value})
+
+    def end(order: Message) -> Any:
+        if order.get("op") == "cancel":
+            raise Cancelled
+        if order.get("fail"):
+            raise LoaderError
+        return order["value"]
+
+    def load(keys: list[str] | None = None) -> Any:
+        begin(keys, inbox := SimpleQueue())
+        sleep(call.get("takes", 0))
+        while "id" in (order := inbox.get()):
+            start(order)
+        return end(order)
+
+    async def load_async(keys: list[str] | None = None) -> Any:
+        begin(keys, inbox := asyncio.Queue())
+        await asyncio.sleep(call.get("takes", 0))
+        while "id" in (order := await inbox.get()):
+            start(order)
+        return end(order)
+
+    return load_async if ASYNC else load
+
+
+def steps(call: Message) -> list[Callable[[], Any]]:
+    """What to call, in order. The last one's result is the answer."""
+    op, app = call["op"], call["app"]
+    if op == "open":
+        client = connect(call["client"])
+        kind = cacheshield.AsyncShield if ASYNC else cacheshield.Shield
+        hook = {"on_event": lambda event: say(event=event.name, app=app)}
+        apps[app] = client, kind(client, **typed(call["settings"]), **hook)
+        return [client.ping, lambda: None]
+    client, shield = apps[app]
+    if op == "close":
+        for owner, inbox in list(inboxes.values()):
+            if owner["app"] == app:
+                inbox.put_nowait({"fail": True})
+        return [getattr(each, "aclose" if ASYNC else "close") for each in (shield, client)]
+    args = {"invalidate": [], "add_to_filter": [call.get("items")]}.get(op, [loader_for(call)])
+    return [lambda: getattr(shield, op)(call["key"], *args, **typed(call.get("options", {})))]
+
+
+def report(call: Message, error: BaseException) -> None:
+    name = "BadInput" if isinstance(error, TypeError | ValueError) else type(error).__name__
+    name = "Cancelled" if isinstance(error, asyncio.CancelledError) else name
+    say(answer=call["id"], error=name, message=str(error))
+
+
+def run(call: Message) -> None:
+    try:
+        say(answer=call["id"], value=[step() for step in steps(call)][-1])
+    except BaseException as error:
+        report(call, error)
+
+
+async def run_async(call: Message) -> None:
+    try:
+        for step in steps(call):
+            value = await value if inspect.isawaitable(value := step()) else value
+        say(answer=call["id"], value=value)
+    except BaseException as error:
+        report(call, error)
+
+
+def start(call: Message) -> None:
+    if ASYNC:
+        tasks[call["id"]] = asyncio.create_task(run_async(call))
+    else:
+        threading.Thread(target=copy_context().run, args=(run, call), daemon=True).start()
+
+
+def obey(order: Message) -> None:
+    if "load" in order:
+        inboxes[order["load"]][1].put_nowait(order)
+    elif order["op"] != "cancel":
+        start(order)
+    elif ASYNC:
+        tasks[order["call"]].cancel()
+    else:
+        for call, inbox in list(inboxes.values()):
+            if call["id"] == order["call"]:
+                inbox.put_nowait(order)
+
+
+def listen(deliver: Callable[[Message], object]) -> None:
+    for line in sys.stdin:
+        deliver(json.loads(line))
+
+
+async def listen_async() -> None:
+    loop = asyncio.get_running_loop()
+    await asyncio.to_thread(listen, lambda order: loop.call_soon_threadsafe(obey, order))
+
+
+logging.getLogger("cacheshield").setLevel(logging.ERROR)
+if ASYNC:
+    asyncio.run(listen_async())
+else:
+    listen(obey)
