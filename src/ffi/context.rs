@@ -121,6 +121,15 @@ impl<'a> Context<'a> {
         assert_eq!(status, OK, "the server doesn't know {command:?}, so the write was not replicated");
     }
 
+    /// The running command's name, as it was registered. Empty outside a command.
+    pub fn command_name(&self) -> &[u8] {
+        // SAFETY: the context is valid, and the server returns null or a name that lives as long as its command.
+        unsafe {
+            let name = api!(RedisModule_GetCurrentCommandName)(self.raw);
+            if name.is_null() { &[] } else { CStr::from_ptr(name).to_bytes() }
+        }
+    }
+
     /// Sends the running command to the replicas and the AOF as it came.
     pub fn replicate_verbatim(&self) {
         // SAFETY: the context is valid.

@@ -6,8 +6,8 @@ use crate::ffi::{Context, Flags, Lock, Report};
 use crate::state::with_cache;
 
 /// Borrows nothing from the context, so that it can be asked while a key is open.
-pub fn gauge<'a>(ctx: &Context<'a>) -> impl Fn() -> Room + use<'a> {
-    let (lock, db, flags) = (ctx.lock(), ctx.db(), ctx.flags());
+pub fn gauge<'a>(ctx: &Context<'a>, flags: Flags) -> impl Fn() -> Room + use<'a> {
+    let (lock, db) = (ctx.lock(), ctx.db());
     move || measure(lock, db, flags)
 }
 

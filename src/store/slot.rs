@@ -58,7 +58,11 @@ pub fn decide<R>(
     for &change in changes {
         replicate(ctx, name, change, &[]);
     }
-    if *added > 0 {
+    // An add that needed no decision goes on as it came, which costs least. A replica may lack the aliases.
+    if *added > 0 && *added == items.len() && changes.is_empty() && ctx.command_name().starts_with(b"cache.")
+    {
+        ctx.replicate_verbatim();
+    } else if *added > 0 {
         replicate(ctx, name, Change::Add, &items[..*added]);
     }
     if *added > 0 || *trust_changed || !changes.is_empty() {

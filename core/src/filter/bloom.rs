@@ -4,8 +4,14 @@
 //! no difference whether a layer was appended just in time or earlier, and a replica can be told of a batch's
 //! new layers first and its items afterwards.
 
-use super::layer::{Hash, Layer};
+use arrayvec::ArrayVec;
+
+use super::hash::{GROUP, Group, Hash};
+use super::layer::Layer;
 use super::{FilterError, Memory, Plan, Room, Shape, Spec};
+
+/// Fewer items than this aren't worth a [`Group`].
+const FEW: usize = 3;
 
 #[derive(Debug)]
 pub struct Bloom<M> {
@@ -57,56 +63,93 @@ impl<M: Memory> Bloom<M> {
             .fold(0.0, |sum, rate| sum + rate - sum * rate)
     }
 
-    pub fn contains(&self, item: &[u8]) -> bool {
-        self.find(Hash::of(item, self.seed))
-    }
-
-    /// Tells `answer`, item by item, whether it may be present.
-    pub fn contains_each<'a>(&self, items: impl Iterator<Item = &'a [u8]>, mut answer: impl FnMut(bool)) {
-        let mut ahead = Ahead::new(items);
-        while let Some(hash) = ahead.next(self) {
-            answer(self.find(hash));
-        }
-    }
-
     #[inline]
-    fn find(&self, hash: Hash) -> bool {
+    pub fn contains(&self, item: &[u8]) -> bool {
+        let hash = self.hash_alone(item);
         // Newest first, since the newest layers hold the most items.
         self.layers.iter().rev().any(|layer| layer.contains(hash))
     }
 
+    /// Tells `answer`, item by item, whether it may be present.
+    pub fn contains_each<'a>(
+        &self,
+        mut items: impl ExactSizeIterator<Item = &'a [u8]>,
+        mut answer: impl FnMut(bool),
+    ) {
+        while items.len() >= FEW {
+            let mut group = Group::new();
+            group.fill(&mut items, self.seed);
+            self.layers.iter().rev().for_each(|layer| layer.search(&mut group));
+            group.found().iter().for_each(|&found| answer(found));
+        }
+        items.for_each(|item| answer(self.contains(item)));
+    }
+
     /// Adds items in order and tells `answer` whether each was new, up to the first that can't be stored.
     /// `grow` is called when every layer is full, and must make room or fail.
+    #[inline]
     pub fn add_each<'a>(
         &mut self,
-        items: impl Iterator<Item = &'a [u8]>,
+        mut items: impl ExactSizeIterator<Item = &'a [u8]>,
         mut grow: impl FnMut(&mut Self) -> Result<(), FilterError>,
         mut answer: impl FnMut(bool),
     ) -> Result<(), FilterError> {
-        let mut ahead = Ahead::new(items);
-        while let Some(hash) = ahead.next(self) {
-            answer(loop {
-                match self.insert(hash) {
-                    Some(new) => break new,
-                    None => grow(self)?,
-                }
-            });
+        while items.len() >= FEW {
+            self.add_group(&mut items, &mut grow, &mut answer)?;
         }
-        Ok(())
+        items.try_for_each(|item| self.insert(self.hash_alone(item), 0, &mut grow).map(&mut answer))
     }
 
-    /// Whether the item was new, or `None` if it is new and there is no room.
+    #[inline(never)]
+    fn add_group<'a>(
+        &mut self,
+        items: &mut impl Iterator<Item = &'a [u8]>,
+        grow: &mut impl FnMut(&mut Self) -> Result<(), FilterError>,
+        answer: &mut impl FnMut(bool),
+    ) -> Result<(), FilterError> {
+        let mut group = Group::new();
+        group.fill(items, self.seed);
+        // Full layers no longer change, so they can be searched for the whole group at once.
+        let full = self.layers.iter().take_while(|layer| layer.is_full()).count();
+        self.layers[..full].iter().rev().for_each(|layer| layer.search(&mut group));
+        if let Some(open) = self.layers.get(full) {
+            open.prefetch(group.hashes());
+        }
+        let mut answers = ArrayVec::<bool, GROUP>::new();
+        let outcome = group.hashes().iter().zip(group.found()).try_for_each(|(&hash, &found)| {
+            answers.push(!found && self.insert(hash, full, grow)?);
+            Ok(())
+        });
+        answers.iter().for_each(|&new| answer(new));
+        outcome
+    }
+
+    /// For an item outside a group, whose cache misses can overlap only each other.
     #[inline]
-    fn insert(&mut self, hash: Hash) -> Option<bool> {
-        for layer in &mut self.layers {
-            if !layer.is_full() {
-                return Some(layer.insert(hash));
-            }
-            if layer.contains(hash) {
-                return Some(false);
+    fn hash_alone(&self, item: &[u8]) -> Hash {
+        let hash = Hash::of(item, self.seed);
+        if self.layers.len() > 1 {
+            self.layers.iter().for_each(|layer| layer.prefetch(&[hash]));
+        }
+        hash
+    }
+
+    /// Answers whether the item was new. The layers before `depth` are full, and known to lack it.
+    #[inline(always)]
+    fn insert(
+        &mut self,
+        hash: Hash,
+        mut depth: usize,
+        grow: &mut impl FnMut(&mut Self) -> Result<(), FilterError>,
+    ) -> Result<bool, FilterError> {
+        loop {
+            match self.layers.get_mut(depth) {
+                Some(layer) if !layer.is_full() => return Ok(layer.insert(hash)),
+                Some(layer) if layer.contains(hash) => return Ok(false),
+                Some(_) => depth += 1,
+                None => grow(self)?,
             }
         }
-        None
     }
 
     /// Decides on the next layer and appends it.
@@ -124,37 +167,5 @@ impl<M: Memory> Bloom<M> {
         room.admit(self.bytes(), shape.bytes())?;
         self.layers.push(Layer::empty(self.layers.len(), shape)?);
         Ok(())
-    }
-}
-
-/// How many items are hashed and prefetched before their turn.
-const AHEAD: usize = 16;
-
-/// Hashes a batch some way ahead of its use, so that the cache misses overlap each other and the replies.
-struct Ahead<I> {
-    items: I,
-    ring: [Hash; AHEAD],
-    hashed: usize,
-    used: usize,
-}
-
-impl<'a, I: Iterator<Item = &'a [u8]>> Ahead<I> {
-    fn new(items: I) -> Self {
-        Self { items, ring: [Hash::default(); AHEAD], hashed: 0, used: 0 }
-    }
-
-    #[inline]
-    fn next<M: Memory>(&mut self, bloom: &Bloom<M>) -> Option<Hash> {
-        while self.hashed - self.used < AHEAD {
-            let Some(item) = self.items.next() else { break };
-            let hash = Hash::of(item, bloom.seed);
-            bloom.layers.iter().for_each(|layer| layer.prefetch(hash));
-            self.ring[self.hashed % AHEAD] = hash;
-            self.hashed += 1;
-        }
-        (self.used < self.hashed).then(|| {
-            self.used += 1;
-            self.ring[(self.used - 1) % AHEAD]
-        })
     }
 }

@@ -1,65 +1,14 @@
-//! One fixed-size layer, and the way from an item to its bits. **That way is part of the stored format.**
+//! One fixed-size layer.
 //!
 //! The blocks lie in chunks of at most 1 MiB. Allocators round one large allocation up by as much as a
 //! quarter, which chunks avoid; and a filter is saved and loaded a chunk at a time, so loading never
 //! allocates ahead of the bytes that have arrived.
 
-use xxhash_rust::xxh3::xxh3_128_with_seed;
-
+use super::hash::{GROUP, Group, Hash};
 use super::{BLOCK_BYTES, Block, FilterError, Memory, Shape};
 
 /// One block short of 1 MiB, which leaves the allocation room to align them.
 pub(super) const CHUNK_BLOCKS: u64 = 16383;
-
-/// An item's seeded XXH3-128, from which all its positions in all layers are drawn.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Hash {
-    low: u64,
-    high: u64,
-}
-
-impl Hash {
-    #[inline]
-    pub fn of(item: &[u8], seed: u64) -> Self {
-        let hash = xxh3_128_with_seed(item, seed);
-        Self { low: hash as u64, high: (hash >> 64) as u64 }
-    }
-
-    /// Word `n` of the item's stream: a Weyl sequence through a folded multiplication. Positions come from
-    /// separate bits of separate words, since double hashing inside 512 bits repeats too few patterns to
-    /// reach low rates.
-    #[inline]
-    fn draw(self, n: u64) -> u64 {
-        let state = self.low.wrapping_add(n.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        let product = u128::from(state) * u128::from(state ^ self.high);
-        product as u64 ^ (product >> 64) as u64
-    }
-
-    /// The chunk, and the block within it, of the probe whose draws start at `n`.
-    #[inline]
-    fn place(self, n: u64, blocks: u64) -> (usize, usize) {
-        let index = ((u128::from(self.draw(n)) * u128::from(blocks)) >> 64) as u64;
-        ((index / CHUNK_BLOCKS) as usize, (index % CHUNK_BLOCKS) as usize)
-    }
-
-    /// Visits the `bits` positions of that probe, as a 64-bit word's index and a shift within it.
-    #[inline]
-    fn positions(self, n: u64, bits: u8, mut visit: impl FnMut(usize, u64)) {
-        let mut take = |draw: u64, count: u8| {
-            for i in 0..7 {
-                if i == count {
-                    break;
-                }
-                let position = draw >> (9 * i);
-                visit((position >> 6 & 7) as usize, position & 63);
-            }
-        };
-        take(self.draw(n + 1), bits);
-        if bits > 7 {
-            take(self.draw(n + 2), bits - 7);
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Layer<M> {
@@ -118,23 +67,52 @@ impl<M: Memory> Layer<M> {
     }
 
     #[inline]
-    pub fn prefetch(&self, hash: Hash) {
-        self.probes().for_each(|n| M::prefetch(self.block(hash, n)));
+    pub fn prefetch(&self, hashes: &[Hash]) {
+        for n in self.probes() {
+            hashes.iter().for_each(|&hash| M::prefetch(self.block(hash, n)));
+        }
+    }
+
+    /// Whether one probe finds all its bits set.
+    #[inline(always)]
+    fn test(&self, block: &Block, hash: Hash, n: u64) -> bool {
+        // No early exit: it would be a coin toss for the branch predictor, to save a few shifts.
+        let words = block.as_chunks::<8>().0;
+        let mut all = 1;
+        hash.positions(n, self.shape.bits, |word, shift| all &= u64::from_le_bytes(words[word]) >> shift);
+        all == 1
     }
 
     #[inline]
     pub fn contains(&self, hash: Hash) -> bool {
-        self.probes().all(|n| {
-            // No early exit: it would be a coin toss for the branch predictor, to save a few shifts.
-            let words = self.block(hash, n).as_chunks::<8>().0;
-            let mut all = 1;
-            hash.positions(n, self.shape.bits, |word, shift| all &= u64::from_le_bytes(words[word]) >> shift);
-            all == 1
-        })
+        self.probes().all(|n| self.test(self.block(hash, n), hash, n))
+    }
+
+    /// [`Self::contains`] for each item of the group that hasn't been found yet.
+    pub fn search(&self, group: &mut Group) {
+        // The items still in the running. Each is written, and then kept or not by the count, without a branch.
+        let (mut running, mut count) = ([0u8; GROUP], 0);
+        for (index, &found) in group.found().iter().enumerate() {
+            running[count] = index as u8;
+            count += usize::from(!found);
+        }
+        let (hashes, mut blocks) = (group.hashes(), [&[0; BLOCK_BYTES]; GROUP]);
+        for n in self.probes() {
+            for (block, &index) in blocks.iter_mut().zip(&running[..count]) {
+                *block = self.block(hashes[usize::from(index)], n);
+                M::prefetch(block);
+            }
+            for (place, block) in blocks[..std::mem::take(&mut count)].iter().enumerate() {
+                let index = running[place];
+                running[count] = index;
+                count += usize::from(self.test(block, hashes[usize::from(index)], n));
+            }
+        }
+        running[..count].iter().for_each(|&index| group.mark_found(index.into()));
     }
 
     /// Sets the item's bits, and tells whether any was clear.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, hash: Hash) -> bool {
         let mut all = 1;
         for n in self.probes() {
@@ -166,29 +144,5 @@ impl<M: Memory> Layer<M> {
     pub fn memory(&self) -> usize {
         let bits: usize = self.chunks.iter().map(|chunk| (chunk.blocks().len() + 1) * BLOCK_BYTES).sum();
         size_of::<Self>() + self.chunks.capacity() * size_of::<M>() + bits
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn blocks_are_chosen_evenly_far_past_32_bits() {
-        // From just past 2^32 bits to past 2^32 blocks.
-        for blocks in [(1 << 23) + 12_345, (1 << 26) + 1, (1 << 36) + 7] {
-            let (mut by_high, mut by_low) = ([0.0; 64], [0.0; 64]);
-            for item in 0..640_000u64 {
-                let (chunk, block) = Hash::of(&item.to_le_bytes(), 1).place(0, blocks);
-                let index = chunk as u64 * CHUNK_BLOCKS + block as u64;
-                assert!(index < blocks && (block as u64) < CHUNK_BLOCKS);
-                by_high[(index * 64 / blocks) as usize] += 1.0;
-                by_low[(index % 64) as usize] += 1.0;
-            }
-            for counts in [by_high, by_low] {
-                let chi_square: f64 = counts.iter().map(|count: &f64| (count - 1e4).powi(2) / 1e4).sum();
-                assert!(chi_square < 120.0, "{blocks} blocks: {chi_square} with 63 degrees of freedom");
-            }
-        }
     }
 }

@@ -8,6 +8,7 @@ mod bloom;
 mod change;
 mod codec;
 mod error;
+mod hash;
 mod layer;
 mod memory;
 mod sizing;

@@ -93,6 +93,12 @@ impl<M: Memory> Filter<M> {
         Ok(Settled(self))
     }
 
+    /// Readies the filter for adds that a primary has made already. Its rebuild is the primary's to end.
+    pub fn follow(&mut self) -> Result<Settled<'_, M>, FilterError> {
+        self.live()?;
+        Ok(Settled(self))
+    }
+
     fn drop_void_build(&mut self, journal: &mut Journal<M>) {
         if let Some(next) = self.next.take_if(|_| !self.standing.has_build()) {
             journal.retired.push(next);

@@ -1,7 +1,6 @@
 //! Making, filling and asking a filter, with RedisBloom's replies; and the internal command.
 //!
-//! The server has checked each command's arity. Answers are sent as they are found, so that writing them
-//! overlaps the cache misses of the items that follow.
+//! The server has checked each command's arity.
 
 use cacheshield_core::error::Result;
 use cacheshield_core::filter::{FilterError, Spec};
@@ -16,7 +15,7 @@ use crate::store::room;
 use crate::store::slot::{self, Work};
 
 pub fn reserve(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let (spec, room) = (parse::reserve(Args::new(&args[1..]))?, room::gauge(ctx));
+    let (spec, room) = (parse::reserve(Args::new(&args[1..]))?, room::gauge(ctx, ctx.flags()));
     slot::decide(ctx, args[0], &[], c"cache.bf.reserve", |filter, work| {
         if filter.is_some() {
             return Err(FilterError::Exists);
@@ -53,7 +52,8 @@ fn store(
     Insert { create, items }: Insert<Arg>,
     answers: Answers,
 ) -> Result<()> {
-    let (out, era, now, room) = (ctx.replier(), slot::era(ctx), now(ctx), room::gauge(ctx));
+    let (out, era, now, flags) = (ctx.replier(), slot::era(ctx), now(ctx), ctx.flags());
+    let room = room::gauge(ctx, flags);
     slot::decide(ctx, name, items, c"cache.bf.add", |filter, Work { journal, made }| {
         let filter = match filter {
             Some(filter) => filter,
@@ -62,7 +62,7 @@ fn store(
                 made.insert(Filter::create(plan, room(), journal)?.into())
             }
         };
-        let filter = filter.settle(era, now, journal)?;
+        let filter = if flags.is_replay() { filter.follow() } else { filter.settle(era, now, journal) }?;
         // A length that is given afterwards costs the server an allocation.
         let may_stop_short = answers == Answers::Array && !filter.has_room_for(items.len());
         match answers {
@@ -110,7 +110,7 @@ pub fn mexists(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 
 /// Changes a filter as a primary decided it. From anyone else it is held to the limits, and ends trust.
 pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let ((change, data), room) = (parse::apply(Args::new(&args[1..]))?, room::gauge(ctx));
+    let ((change, data), room) = (parse::apply(Args::new(&args[1..]))?, room::gauge(ctx, ctx.flags()));
     let mut work = Work::default();
     let made = slot::open(ctx, args[0], Touch::Write, |filter| {
         change.apply(filter, bytes(data), room(), &mut work.journal)

@@ -16,7 +16,7 @@ use crate::store::slot::{self, Work};
 pub fn begin(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let request = parse::begin(Args::new(&args[1..]))?;
     require_primary(ctx)?;
-    let (era, now, room) = (slot::era(ctx), now(ctx), room::gauge(ctx));
+    let (era, now, room) = (slot::era(ctx), now(ctx), room::gauge(ctx, ctx.flags()));
     let timeout =
         request.timeout.unwrap_or_else(|| with_cache(ctx.lock(), |cache| cache.settings.build_timeout));
     let build = Build { token: BuildToken::draw(&mut rand::rng()), deadline: now + timeout };
