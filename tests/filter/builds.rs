@@ -1,0 +1,131 @@
+//! `BEGIN`, `COMMIT` and `TRUST`.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::thread;
+
+use rig::{Reply, Server, Value, eventually};
+
+use crate::{Filters, used_memory};
+
+#[test]
+fn a_first_build_rejects_nothing_until_its_commit() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    assert_eq!(
+        (conn.int("CACHE.BF.COMMIT f any"), conn.int("CACHE.BF.TRUST f"), conn.int("EXISTS f")),
+        (0, 0, 0)
+    );
+    let token = conn.text("CACHE.BF.BEGIN f 1e-9 400");
+    conn.add("f", 0..100);
+    conn.assert_lapsed("f", "never-built");
+    assert!((3_000_000..=3_600_000).contains(&conn.about("f", "build_ms").int()));
+    assert_eq!(conn.about("f", "build_items").int(), 100);
+    assert_eq!(conn.about("f", "fill").text(), "0.25");
+    for wrong in ["", "0", &token[1..], &format!("{token}0"), &format!("0{token}")] {
+        assert_eq!(conn.int(("CACHE.BF.COMMIT f", wrong)), 0);
+    }
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", &token)), 1);
+    conn.assert_guards("f");
+    assert_eq!((conn.about("f", "reason"), conn.about("f", "build_ms")), (Value::Nil, Value::Nil));
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", &token)), 0);
+}
+
+#[test]
+fn a_rebuild_drops_deleted_ids_and_keeps_those_added_meanwhile() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    conn.build("f");
+    conn.call("EXPIRE f 1000");
+    let token = conn.text("CACHE.BF.BEGIN f 1e-9 10");
+    assert_eq!(conn.add("f", 50..200), 100);
+    conn.assert_guards("f");
+    assert_eq!(conn.passed("f", 100..200), 100);
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 1);
+    assert_eq!((conn.passed("f", 0..50), conn.passed("f", 50..200)), (0, 150));
+    assert!(conn.int("TTL f") > 0);
+}
+
+#[test]
+fn a_new_begin_voids_the_last_unless_it_says_nx() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    let first = conn.text("CACHE.BF.BEGIN f 0.01 100 NX");
+    assert_eq!(conn.call("CACHE.BF.BEGIN f 0.01 100 NX"), Value::Nil);
+    let second = conn.text("CACHE.BF.BEGIN f 0.01 100");
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", first)), 0);
+    conn.error("CACHE.BF.BEGIN f 0.01 100000000000");
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", second)), 1);
+    assert_ne!(conn.call("CACHE.BF.BEGIN f 0.01 100 NX"), Value::Nil);
+}
+
+#[test]
+fn a_dead_builder_leaves_the_old_filter_in_force_and_its_memory_comes_back() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    conn.build("f");
+    let before = used_memory(&mut conn);
+    let token = server.connect().text("CACHE.BF.BEGIN f 0.01 20000000 TIMEOUT 300ms");
+    eventually("the build times out", || conn.about("f", "build_ms") == Value::Nil);
+    conn.add("f", 0..1);
+    eventually("its memory is freed", || used_memory(&mut conn) < before + 1_000_000);
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 0);
+    conn.assert_guards("f");
+
+    conn.ok("CONFIG SET cacheshield.build-timeout 1ms");
+    conn.text("CACHE.BF.BEGIN f 0.01 100 NX");
+    eventually("NX may start another", || conn.call("CACHE.BF.BEGIN f 0.01 100 NX") != Value::Nil);
+}
+
+#[test]
+fn trust_vouches_for_a_filter_that_no_build_made() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    conn.ok("CACHE.BF.RESERVE f 1e-9 1000");
+    conn.add("f", 0..100);
+    conn.assert_lapsed("f", "never-built");
+    assert_eq!(conn.int("CACHE.BF.TRUST f"), 1);
+    conn.assert_guards("f");
+}
+
+/// The writer adds each id before and after its row commits, and the builder scans the rows after its `BEGIN`.
+#[test]
+fn rebuilds_under_live_adds_and_checks_reject_no_real_id() {
+    let server = Server::start();
+    let (rows, written, done) = (AtomicU32::new(0), AtomicU32::new(0), AtomicBool::new(false));
+    server.connect().build("f");
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            let mut conn = server.connect();
+            for id in (0..20_000).take_while(|_| !done.load(SeqCst)) {
+                conn.add("f", id..id + 1);
+                rows.store(id + 1, SeqCst);
+                conn.add("f", id..id + 1);
+                written.store(id + 1, SeqCst);
+            }
+        });
+        let builder = scope.spawn(|| {
+            let mut conn = server.connect();
+            for round in 0..30 {
+                let mark = written.load(SeqCst);
+                let token = conn.text("CACHE.BF.BEGIN f 1e-9 50");
+                conn.add("f", 0..rows.load(SeqCst));
+                eventually("the writer moves on", || {
+                    written.load(SeqCst) > mark + 20 || writer.is_finished()
+                });
+                // Every third builder dies.
+                if round % 3 != 0 {
+                    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 1);
+                }
+            }
+            done.store(true, SeqCst);
+            drop(writer);
+        });
+        let mut conn = server.connect();
+        while !builder.is_finished() {
+            let real = written.load(SeqCst);
+            assert_eq!(conn.passed("f", 0..real), real as usize);
+            assert_eq!(conn.passed("f", 50_000..50_010), 0);
+        }
+    });
+    assert!(written.into_inner() > 600);
+}
