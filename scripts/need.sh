@@ -49,6 +49,7 @@ install_rust() {
     # Debian 12 has no rustup, but keeps a current compiler under this name.
     if apt-cache show rustc-web >/dev/null 2>&1; then
       apt_install ca-certificates rustc-web cargo-web rustfmt-web rust-web-clippy
+      has_rust || fail "$wanted is needed, and apt has only $(rustc --version). Enable Debian's security updates, or install rustup."
       return
     fi
     apt_install ca-certificates rustup
