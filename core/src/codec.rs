@@ -29,22 +29,60 @@ const STALE: u8 = 1 << 2;
 const PACE: u8 = 1 << 3;
 const HOLD: u8 = 1 << 4;
 
-/// Room for the tag and six numbers of nine bytes.
-pub type Encoded = ArrayVec<u8, 55>;
-
-/// The bytes that go before the value.
-pub fn encode_header(header: &Header) -> Encoded {
-    let mut out = Encoded::new();
-    push_header(&mut out, header);
-    out
+/// A header in bytes, behind the expiry of its key.
+pub struct Encoded {
+    /// Room for the tag and six numbers of nine bytes.
+    bytes: ArrayVec<u8, 55>,
+    tag_at: usize,
 }
 
-/// The `header` argument of `CACHE.APPLY`: the key's expiry (0 for none), then the entry's header.
-pub fn encode_applied(header: &Header, expires: Instant) -> Encoded {
-    let mut out = Encoded::new();
-    push(&mut out, if expires == Instant::NEVER { 0 } else { expires.millis() });
-    push_header(&mut out, header);
-    out
+impl Encoded {
+    pub fn new(header: &Header, expires: Instant) -> Self {
+        let mut out = Self { bytes: ArrayVec::new(), tag_at: 0 };
+        out.push(if expires == Instant::NEVER { 0 } else { expires.millis() });
+        out.tag_at = out.bytes.len();
+        out.bytes.push(MARKER);
+        match header.content {
+            Content::Marker => {}
+            Content::Negative { until } => out.announce(NEGATIVE, [until.millis()]),
+            Content::Value { fresh_until, gone_at, pace } => {
+                out.announce(VALUE, [fresh_until.millis()]);
+                if gone_at > fresh_until {
+                    out.announce(STALE, [gone_at.millis() - fresh_until.millis()]);
+                }
+                if let Some(Pace { delta, window }) = pace {
+                    out.announce(PACE, [delta.millis(), window.millis()]);
+                }
+            }
+        }
+        if header.hold_until != Instant::PAST {
+            out.announce(HOLD, [header.hold_until.millis()]);
+        }
+        out
+    }
+
+    /// The bytes that go before the value in an entry.
+    pub fn stored(&self) -> &[u8] {
+        &self.bytes[self.tag_at..]
+    }
+
+    /// The `header` argument of `CACHE.APPLY`: the key's expiry (0 for none), then the entry's header.
+    pub fn applied(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    #[inline]
+    fn announce<const N: usize>(&mut self, bits: u8, numbers: [u64; N]) {
+        self.bytes[self.tag_at] |= bits;
+        numbers.into_iter().for_each(|number| self.push(number));
+    }
+
+    #[inline]
+    fn push(&mut self, number: u64) {
+        self.bytes
+            .try_extend_from_slice(encode::u64(number, &mut encode::u64_buffer()))
+            .expect("a header fits");
+    }
 }
 
 /// Splits an entry into its header and its value; `None` if it is damaged.
@@ -76,7 +114,7 @@ pub fn is_negative(entry: &[u8]) -> bool {
     entry.first().is_some_and(|tag| tag & !HOLD == NEGATIVE)
 }
 
-/// Reads what [`encode_applied`] wrote, and checks it against the value that came with it.
+/// Reads what [`Encoded::applied`] gave, and checks it against the value that came with it.
 pub fn decode_applied(mut bytes: &[u8], value: &[u8]) -> Option<(Header, Instant)> {
     let expires = match take(&mut bytes)? {
         0 => Instant::NEVER,
@@ -89,39 +127,6 @@ pub fn decode_applied(mut bytes: &[u8], value: &[u8]) -> Option<(Header, Instant
 #[inline]
 fn fits(content: &Content, value: &[u8]) -> bool {
     matches!(content, Content::Value { .. }) || value.is_empty()
-}
-
-fn push_header(out: &mut Encoded, header: &Header) {
-    let tag_at = out.len();
-    out.push(MARKER);
-    match header.content {
-        Content::Marker => {}
-        Content::Negative { until } => {
-            out[tag_at] = NEGATIVE;
-            push(out, until.millis());
-        }
-        Content::Value { fresh_until, gone_at, pace } => {
-            out[tag_at] = VALUE;
-            push(out, fresh_until.millis());
-            if gone_at > fresh_until {
-                out[tag_at] |= STALE;
-                push(out, gone_at.millis() - fresh_until.millis());
-            }
-            if let Some(Pace { delta, window }) = pace {
-                out[tag_at] |= PACE;
-                push(out, delta.millis());
-                push(out, window.millis());
-            }
-        }
-    }
-    if header.hold_until != Instant::PAST {
-        out[tag_at] |= HOLD;
-        push(out, header.hold_until.millis());
-    }
-}
-
-fn push(out: &mut Encoded, number: u64) {
-    out.extend(encode::u64(number, &mut encode::u64_buffer()).iter().copied());
 }
 
 #[inline]

@@ -5,8 +5,7 @@
 
 use std::hash::Hasher;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use data_encoding::BASE64URL_NOPAD;
 use siphasher::sip::SipHasher13;
 
 use crate::time::Instant;
@@ -28,7 +27,7 @@ impl Token {
     pub fn to_text(&self) -> [u8; TEXT] {
         let words = [self.signature, self.serial, self.granted_at.millis()].map(u64::to_le_bytes);
         let mut text = [0; TEXT];
-        URL_SAFE_NO_PAD.encode_slice(words.as_flattened(), &mut text).expect("24 bytes make 32 characters");
+        BASE64URL_NOPAD.encode_mut(words.as_flattened(), &mut text);
         text
     }
 }
@@ -48,7 +47,7 @@ impl Signer {
     /// The token that `text` spells, if it was issued for `record`.
     pub fn verify(&self, record: Serial, text: &[u8]) -> Option<Token> {
         let mut words = [[0; 8]; 3];
-        if text.len() != TEXT || URL_SAFE_NO_PAD.decode_slice(text, words.as_flattened_mut()) != Ok(BYTES) {
+        if text.len() != TEXT || BASE64URL_NOPAD.decode_mut(text, words.as_flattened_mut()) != Ok(BYTES) {
             return None;
         }
         let [signature, serial, granted_at] = words.map(u64::from_le_bytes);

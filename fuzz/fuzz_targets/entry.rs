@@ -14,7 +14,10 @@ use rand::rngs::StdRng;
 const NOW: Instant = Instant::from_millis(1_800_000_000_000);
 
 fn round_trip(header: Header, expires: Instant) {
-    assert_eq!(codec::decode_applied(&codec::encode_applied(&header, expires), &[]), Some((header, expires)));
+    assert_eq!(
+        codec::decode_applied(codec::Encoded::new(&header, expires).applied(), &[]),
+        Some((header, expires))
+    );
 }
 
 fn work_on(stored: Stored) {

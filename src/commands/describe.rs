@@ -11,7 +11,7 @@ use cacheshield_core::time::Instant;
 use super::filter::describe;
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::{now, with_cache};
-use crate::store::entry::Opened;
+use crate::store::entry;
 use crate::store::filter::Filter;
 use crate::store::slot;
 
@@ -25,8 +25,9 @@ pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 
 fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
     let (lock, out, db, now) = (ctx.lock(), ctx.replier(), ctx.db(), now(ctx));
-    let mut key = Opened::new(ctx, name, Touch::Peek)?;
-    let kind = match key.stored {
+    let mut key = ctx.open(name, Touch::Peek);
+    let (stored, value) = entry::read(&mut key)?;
+    let kind = match stored {
         Stored::Nothing => {
             out.nil();
             return Ok(());
@@ -34,7 +35,7 @@ fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
         Stored::Plain { .. } => "string",
         Stored::Entry { .. } => "entry",
     };
-    let header = key.stored.at(now);
+    let header = stored.at(now);
     let state = serve(&header.content, false, now).map_or(State::Miss, |reply| reply.state);
     let (fresh_until, pace) = match header.content {
         Content::Value { fresh_until, pace, .. } => (fresh_until, pace),
@@ -46,7 +47,7 @@ fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
     });
     let texts = [("type", kind), ("state", state.name())];
     let numbers = [
-        ("size", key.value().filter(|_| state.has_value()).map_or(0, <[u8]>::len) as i64),
+        ("size", if state.has_value() { value.len() as i64 } else { 0 }),
         ("fresh_ms", now.until(fresh_until).to_reply()),
         ("gone_ms", now.until(header.content.end()).to_reply()),
         ("delta_ms", pace.map_or(default_delta, |pace| pace.delta).to_reply()),

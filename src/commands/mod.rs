@@ -1,5 +1,6 @@
 //! The commands. A handler parses all of its arguments before it opens a key, so an error changes nothing.
 
+mod batch;
 mod describe;
 mod filter;
 mod read;

@@ -1,8 +1,6 @@
-//! The reads. A hit opens its key once, allocates nothing and doesn't consult the lease book.
+//! The reads of one key. A hit opens its key once, allocates nothing and doesn't consult the lease book.
 
-use std::ops::Range;
-
-use cacheshield_core::cache::{Caller, Memory, Outcome};
+use cacheshield_core::cache::{Caller, Outcome};
 use cacheshield_core::entry::Stored;
 use cacheshield_core::error::Result;
 use cacheshield_core::look::{self, Look};
@@ -12,11 +10,10 @@ use cacheshield_core::reply::{Reply, State};
 use cacheshield_core::request::Read;
 use cacheshield_core::time::{Instant, Span};
 
-use crate::ffi::{Arg, Context, Touch};
+use crate::ffi::{Arg, Context, Key, Lock, Replier, Touch};
 use crate::state::{now, with_cache};
-use crate::store::entry::Opened;
 use crate::store::turn::Turn;
-use crate::store::{memory, reply, waiters};
+use crate::store::{entry, memory, reply, waiters};
 
 pub fn getlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     read_one(ctx, args, 0.0)
@@ -42,9 +39,11 @@ pub fn guarded_read(
     may_exist: impl FnOnce(&mut Context) -> Result<bool>,
 ) -> Result<()> {
     let now = now(ctx);
-    let Some((stored, look)) = try_serve(ctx, name, read, now)? else { return Ok(()) };
+    let (lock, out) = (ctx.lock(), ctx.replier());
+    let unserved = try_serve(lock, out, &mut fetch(ctx, name, Touch::Count), read, now)?;
+    let Some((stored, look)) = unserved else { return Ok(()) };
     if look == Look::Nothing && !may_exist(ctx)? {
-        reply::send(ctx.lock(), ctx.replier(), &Reply::new(State::Null, Span::ZERO), None);
+        reply::send(lock, out, &Reply::new(State::Null, Span::ZERO), None);
         return Ok(());
     }
     let flags = ctx.flags();
@@ -58,65 +57,42 @@ pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let name = *args.next("key")?;
     let fresh_only = parse::get(args)?;
     let (lock, out, now) = (ctx.lock(), ctx.replier(), now(ctx));
-    let mut key = Opened::new(ctx, name, Touch::Count)?;
-    let served = look::serve(&key.stored.at(now).content, fresh_only, now);
-    reply::send(lock, out, &served.unwrap_or(Reply::new(State::Miss, Span::ZERO)), key.value());
+    let mut key = fetch(ctx, name, Touch::Count);
+    let (stored, value) = entry::read(&mut key)?;
+    let served = look::serve(&stored.at(now).content, fresh_only, now);
+    reply::send(lock, out, &served.unwrap_or(Reply::new(State::Miss, Span::ZERO)), Some(value));
     Ok(())
 }
 
-pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let mut args = Args::new(args);
-    let names = parse::batch_keys(&mut args)?;
-    let read = parse::batch_read(args, names.len())?;
-    let (out, now, flags) = (ctx.replier(), now(ctx), ctx.flags());
-    let memory = memory::judge(ctx, flags, names[0]);
-    // Every error is found before the first grant.
-    for &name in names {
-        let stored = Opened::new(ctx, name, Touch::Peek)?.stored;
-        if memory == Memory::Full {
-            Turn::new(ctx, name, stored, now, memory).run(
-                ctx,
-                |cache, visit| cache.check_read(visit, &read),
-                |_, ok| ok,
-            )?;
-        }
-    }
-    let caller = Caller { client: ctx.client_id(), can_block: false };
-    out.array(names.len());
-    for &name in names {
-        let result = try_serve(ctx, name, &read, now).and_then(|unserved| match unserved {
-            Some((stored, look)) => {
-                contend(ctx, Turn::new(ctx, name, stored, now, memory), look, &read, caller)
-            }
-            None => Ok(()),
-        });
-        // Another module's notification handler may have changed the key since. The array must stay whole.
-        result.unwrap_or_else(|error| out.error(&error));
-    }
-    Ok(())
-}
-
-pub fn mgetlock_keys(args: &[Arg]) -> Range<usize> {
-    1..1 + parse::batch_keys(&mut Args::new(args)).map_or(0, <[Arg]>::len)
+#[inline]
+pub(super) fn fetch<'c>(ctx: &'c mut Context, name: Arg<'c>, touch: Touch) -> Key<'c> {
+    let key = ctx.open(name, touch);
+    key.prefetch();
+    key
 }
 
 /// Replies if no lease comes into it. Otherwise returns what it found.
 #[inline]
-fn try_serve(ctx: &mut Context, name: Arg, read: &Read, now: Instant) -> Result<Option<(Stored, Look)>> {
-    let (lock, out) = (ctx.lock(), ctx.replier());
-    let mut key = Opened::new(ctx, name, Touch::Count)?;
-    match with_cache(lock, |cache| cache.look(&key.stored, read, now)) {
+pub(super) fn try_serve(
+    lock: Lock,
+    out: Replier,
+    key: &mut Key,
+    read: &Read,
+    now: Instant,
+) -> Result<Option<(Stored, Look)>> {
+    let (stored, value) = entry::read(key)?;
+    match with_cache(lock, |cache| cache.look(&stored, read, now)) {
         Look::Served(served) => {
-            reply::send(lock, out, &served, key.value());
+            reply::send(lock, out, &served, Some(value));
             Ok(None)
         }
-        look => Ok(Some((key.stored, look))),
+        look => Ok(Some((stored, look))),
     }
 }
 
 /// The rest of a read that wants the lease.
 #[inline(never)]
-fn contend(ctx: &mut Context, turn: Turn, look: Look, read: &Read, caller: Caller) -> Result<()> {
+pub(super) fn contend(ctx: &mut Context, turn: Turn, look: Look, read: &Read, caller: Caller) -> Result<()> {
     let (lock, out, name) = (ctx.lock(), ctx.replier(), turn.name);
     turn.run(
         ctx,
@@ -125,7 +101,7 @@ fn contend(ctx: &mut Context, turn: Turn, look: Look, read: &Read, caller: Calle
             match outcome? {
                 Outcome::Block => waiters::block(ctx),
                 Outcome::Reply(decided) if decided.state.has_value() => {
-                    reply::send(lock, out, &decided, Opened::new(ctx, name, Touch::Peek)?.value());
+                    reply::send(lock, out, &decided, entry::value(&mut ctx.open(name, Touch::Peek)));
                 }
                 Outcome::Reply(decided) => reply::send(lock, out, &decided, None),
             }

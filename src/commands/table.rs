@@ -3,7 +3,7 @@
 //! Reads that can grant a lease are writes, since a grant leaves a marker. They are not `Grow`, so that
 //! hits are served when memory is full.
 
-use super::{describe, read, write};
+use super::{batch, describe, read, write};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
 const READ_KEY: Param = Param::key("key", KeyUse::Read);
@@ -61,7 +61,7 @@ pub const COMMANDS: &[Command] = &[
             LIMIT,
             AUTORELEASE,
         ],
-        handler: Handler::with_keys(read::mgetlock, read::mgetlock_keys),
+        handler: Handler::with_keys(batch::mgetlock, batch::keys),
     },
     Command {
         name: "CACHE.GET",

@@ -7,7 +7,7 @@ use cacheshield_core::request::{Fill, KeyRef};
 
 use crate::ffi::{Arg, Context, Touch};
 use crate::store::commit::put_entry;
-use crate::store::entry::{Opened, negative_entries};
+use crate::store::entry::{check_type, negative_entries};
 use crate::store::turn::Turn;
 use crate::store::wake;
 
@@ -73,7 +73,7 @@ pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
     let (header, expires, value) = parse::apply(args)?;
-    Opened::new(ctx, name, Touch::Write)?;
+    check_type(&ctx.open(name, Touch::Write))?;
     put_entry(ctx.open_to_write(name, Touch::Peek), &header, expires, value);
     wake::report(ctx, |cache, now| {
         cache.key_changed(KeyRef { db: ctx.db(), name: name.bytes() }, now);

@@ -123,7 +123,6 @@ unsafe extern "C" fn free<W: Waiting>(_: *mut RedisModuleCtx, parcel: *mut c_voi
     let Some(answer) = parcel.answer else { return };
     // Redis 7.0 sends nothing to a client that `CLIENT UNBLOCK` catches with its answer on the way. It
     // would take its next reply for this one, so it is closed.
-    // SAFETY: the server looks the id up, and closes the client later if it still exists.
-    unsafe { api!(RedisModule_DeauthenticateAndCloseClient)(ctx.raw, parcel.client) };
+    ctx.close_client(parcel.client);
     guard(|| answer.undelivered(&ctx));
 }

@@ -52,6 +52,8 @@ where
     let out = ctx.replier();
     if guard(|| run(&mut ctx, &args[1..]).unwrap_or_else(|error| out.error(&error))).is_none() {
         out.error(&"ERR internal error in cacheshield; see the server's log");
+        // Part of a reply may have gone out already, so the client could not trust what follows.
+        ctx.close_client(ctx.client_id());
     }
     OK
 }

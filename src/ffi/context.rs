@@ -87,6 +87,12 @@ impl<'a> Context<'a> {
         unsafe { api!(RedisModule_GetClientId)(self.raw) }
     }
 
+    /// Closes a connection once the server is done with it, if it is still open.
+    pub(super) fn close_client(&self, id: u64) {
+        // SAFETY: the server looks the id up, and frees the client only later.
+        unsafe { api!(RedisModule_DeauthenticateAndCloseClient)(self.raw, id) };
+    }
+
     pub fn db(&self) -> u32 {
         // SAFETY: the context is valid, and each that we are given has a client.
         unsafe { api!(RedisModule_GetSelectedDb)(self.raw) }.cast_unsigned()
@@ -99,26 +105,34 @@ impl<'a> Context<'a> {
     }
 
     /// Sends a command to the replicas and the AOF.
-    pub fn replicate(&self, command: &CStr, args: &[Arg]) {
-        self.replicate_with_tail(command, args, &[]);
+    pub fn replicate<const N: usize>(&self, command: &CStr, args: [Arg; N]) {
+        let format = const { [c"s", c"ss", c"sss", c"ssss"][N - 1] };
+        let [a, b, c, d] = std::array::from_fn(|index| args[index.min(N - 1)].raw());
+        // SAFETY: each "s" takes a string, and C ignores the arguments that are left over. This is cheaper
+        // than "v", for which the server reallocates.
+        let status =
+            unsafe { api!(RedisModule_Replicate)(self.raw, command.as_ptr(), format.as_ptr(), a, b, c, d) };
+        replicated(command, status);
     }
 
-    /// Likewise, with the arguments in two runs.
-    pub fn replicate_with_tail(&self, command: &CStr, args: &[Arg], tail: &[Arg]) {
-        // SAFETY: each "v" takes an array of strings and its length. The server retains them, which it can
+    /// Likewise, with any number of arguments after the first three.
+    pub fn replicate_with_tail(&self, command: &CStr, args: [Arg; 3], tail: &[Arg]) {
+        let [a, b, c] = args.map(Arg::raw);
+        // SAFETY: "v" takes an array of strings and its length. The server retains them, which it can
         // since every `Arg` that reaches a `Context` is reference-counted.
         let status = unsafe {
             api!(RedisModule_Replicate)(
                 self.raw,
                 command.as_ptr(),
-                c"vv".as_ptr(),
-                args.as_ptr(),
-                args.len(),
+                c"sssv".as_ptr(),
+                a,
+                b,
+                c,
                 tail.as_ptr(),
                 tail.len(),
             )
         };
-        assert_eq!(status, OK, "the server doesn't know {command:?}, so the write was not replicated");
+        replicated(command, status);
     }
 
     /// The running command's name, as it was registered. Empty outside a command.
@@ -182,6 +196,10 @@ impl<'a> Context<'a> {
         }
         Ok(())
     }
+}
+
+fn replicated(command: &CStr, status: c_int) {
+    assert_eq!(status, OK, "the server doesn't know {command:?}, so the write was not replicated");
 }
 
 /// Writes one line to the server's log, from any thread.

@@ -1,4 +1,4 @@
-//! Open keys. A handle borrows its context, so it is the only one and its value stays put.
+//! Open keys. A handle, or a batch of them, borrows its context, so nothing else can move its value.
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
@@ -8,7 +8,11 @@ use std::ptr::null_mut;
 use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
 use super::datatype::{self, Pointer, Value};
+use super::prefetch::{LINE, prefetch};
 use super::{Arg, Context, Native, OK};
+
+/// Enough for a typical value. The processor finds the rest of a long one by itself.
+const PREFETCHED_LINES: usize = 6;
 
 /// Whether opening a key counts as a use of it.
 #[derive(Clone, Copy)]
@@ -24,7 +28,8 @@ pub enum Touch {
 #[derive(Clone, Copy)]
 enum Holds {
     Nothing,
-    String,
+    /// With its bytes, once they have been asked for.
+    String(Option<*const [u8]>),
     Module(*mut RedisModuleType, *mut c_void),
     Other,
 }
@@ -35,6 +40,8 @@ pub struct Key<'c> {
     holds: Holds,
     context: PhantomData<&'c mut ()>,
 }
+
+pub struct Batch<'c>(Vec<Key<'c>>);
 
 /// Closing it aborts `WATCH` and sends tracking invalidations, whether or not it was changed.
 pub struct KeyMut<'c>(Key<'c>);
@@ -50,38 +57,100 @@ impl Context<'_> {
         KeyMut(self.open_as(name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE, touch))
     }
 
+    /// Opens keys to read, all before any is looked into, so that their cache misses overlap.
+    pub fn open_batch<'c>(&'c mut self, names: &[Arg<'c>], touch: Touch) -> Batch<'c> {
+        let open = |&name| {
+            // SAFETY: the batch holds the borrow. Opening a key again leaves its value in place, since the
+            // clock stands still in a command, and a string is re-encoded before it can have a second handle.
+            let mut key = unsafe { self.handle(name, raw::REDISMODULE_READ, touch) };
+            key.string();
+            key
+        };
+        let mut keys: Vec<_> = names.iter().map(open).collect();
+        keys.iter_mut().for_each(Key::find_native);
+        Batch(keys)
+    }
+
     #[inline]
     fn open_as<'c>(&'c mut self, name: Arg<'c>, mode: u32, touch: Touch) -> Key<'c> {
+        // SAFETY: the handle holds the borrow, so it is the only one.
+        let mut key = unsafe { self.handle(name, mode, touch) };
+        key.find_native();
+        key
+    }
+
+    /// # Safety
+    /// Nothing else may free or move the key's value while the handle lives.
+    #[inline]
+    unsafe fn handle<'c>(&'c self, name: Arg<'c>, mode: u32, touch: Touch) -> Key<'c> {
         let unseen = raw::REDISMODULE_OPEN_KEY_NOSTATS | raw::REDISMODULE_OPEN_KEY_NONOTIFY;
         let mode = match touch {
             Touch::Count => mode,
             Touch::Write => mode | unseen,
             Touch::Peek => mode | unseen | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
         };
-        // SAFETY: the context and the name outlive the handle. The other calls accept what `OpenKey` returned.
-        unsafe {
-            let key: *mut RedisModuleKey =
-                api!(RedisModule_OpenKey)(self.raw, name.raw(), mode as c_int).cast();
-            let holds = if key.is_null() {
+        // SAFETY: the context and the name outlive the handle, and `KeyType` accepts a null one.
+        let (key, kind) = unsafe {
+            let key = api!(RedisModule_OpenKey)(self.raw, name.raw(), mode as c_int).cast::<RedisModuleKey>();
+            (key, api!(RedisModule_KeyType)(key))
+        };
+        let holds = match kind as isize {
+            raw::REDISMODULE_KEYTYPE_STRING => Holds::String(None),
+            raw::REDISMODULE_KEYTYPE_MODULE => Holds::Module(null_mut(), null_mut()),
+            // A server also calls a type empty if its API has no number for it, but then a read gets a handle.
+            raw::REDISMODULE_KEYTYPE_EMPTY if key.is_null() || mode & raw::REDISMODULE_WRITE != 0 => {
                 Holds::Nothing
-            } else {
-                match api!(RedisModule_KeyType)(key) as isize {
-                    raw::REDISMODULE_KEYTYPE_STRING => Holds::String,
-                    raw::REDISMODULE_KEYTYPE_MODULE => Holds::Module(
-                        api!(RedisModule_ModuleTypeGetType)(key),
-                        api!(RedisModule_ModuleTypeGetValue)(key),
-                    ),
-                    // A server calls a type that its API has no number for empty, but only a write opens nothing.
-                    raw::REDISMODULE_KEYTYPE_EMPTY if mode & raw::REDISMODULE_WRITE != 0 => Holds::Nothing,
-                    _ => Holds::Other,
-                }
-            };
-            Key { raw: key, holds, context: PhantomData }
-        }
+            }
+            _ => Holds::Other,
+        };
+        Key { raw: key, holds, context: PhantomData }
+    }
+}
+
+impl<'c> Batch<'c> {
+    /// One at a time, since two of them may be the same key.
+    #[inline]
+    pub fn key(&mut self, index: usize) -> &mut Key<'c> {
+        &mut self.0[index]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Key<'c>> {
+        self.0.iter()
     }
 }
 
 impl Key<'_> {
+    /// Completes the opening.
+    #[inline]
+    fn find_native(&mut self) {
+        if let Holds::Module(kind, value) = &mut self.holds {
+            // SAFETY: the key is open, and holds a module's value.
+            (*kind, *value) = unsafe {
+                (
+                    api!(RedisModule_ModuleTypeGetType)(self.raw),
+                    api!(RedisModule_ModuleTypeGetValue)(self.raw),
+                )
+            };
+        }
+    }
+
+    /// Starts to fetch the first lines of the value, if it is known where that is.
+    #[inline]
+    pub fn prefetch(&self) {
+        let start: *const u8 = match self.holds {
+            Holds::Module(_, value) => value.cast(),
+            Holds::String(Some(bytes)) => bytes.cast(),
+            _ => return,
+        };
+        (0..PREFETCHED_LINES).for_each(|line| prefetch(start.wrapping_add(line * LINE)));
+    }
+
+    /// Unlike [`Key::native`], it doesn't wait for the value's memory.
+    #[inline]
+    pub fn is_native<T: Native>(&self) -> bool {
+        self.pointer::<T>().is_some()
+    }
+
     #[inline]
     pub fn is_missing(&self) -> bool {
         matches!(self.holds, Holds::Nothing)
@@ -89,19 +158,23 @@ impl Key<'_> {
 
     #[inline]
     pub fn is_string(&self) -> bool {
-        matches!(self.holds, Holds::String)
+        matches!(self.holds, Holds::String(_))
     }
 
     /// The first call on a short or integer string makes the server re-encode it, which nothing but
     /// `OBJECT ENCODING` and `MEMORY USAGE` can see.
     #[inline]
     pub fn string(&mut self) -> Option<&[u8]> {
-        let mut len = 0;
+        let Holds::String(bytes) = &mut self.holds else { return None };
         // SAFETY: the key holds a string, whose buffer stays put while the handle is borrowed.
-        self.is_string().then(|| unsafe {
-            let start = api!(RedisModule_StringDMA)(self.raw, &mut len, raw::REDISMODULE_READ as c_int);
-            std::slice::from_raw_parts(start.cast_const().cast(), len)
-        })
+        unsafe {
+            let bytes = *bytes.get_or_insert_with(|| {
+                let mut len = 0;
+                let start = api!(RedisModule_StringDMA)(self.raw, &mut len, raw::REDISMODULE_READ as c_int);
+                std::ptr::slice_from_raw_parts(start.cast_const().cast(), len)
+            });
+            Some(&*bytes)
+        }
     }
 
     #[inline]
@@ -158,7 +231,7 @@ impl KeyMut<'_> {
     pub fn set_string(&mut self, value: Arg) {
         // SAFETY: the key is open to write, and the server retains or copies the string.
         unsafe { api!(RedisModule_StringSet)(self.raw, value.raw()) };
-        self.holds = Holds::String;
+        self.holds = Holds::String(None);
     }
 
     /// Stores `value`. One of the same type is swapped out quietly, so the key keeps its expiry and its
@@ -185,6 +258,10 @@ impl KeyMut<'_> {
         let at = at.map_or(raw::REDISMODULE_NO_EXPIRE.into(), |ms| ms.try_into().unwrap_or(i64::MAX));
         // SAFETY: the key is open to write.
         unsafe { api!(RedisModule_SetAbsExpire)(self.raw, at) };
+        // Making room for an expiry can move a string.
+        if let Holds::String(bytes) = &mut self.0.holds {
+            *bytes = None;
+        }
     }
 
     /// It does nothing unless the policy is LFU.

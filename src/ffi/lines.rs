@@ -4,8 +4,7 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 
 use super::Defrag;
-
-const LINE: usize = 64;
+use super::prefetch::{LINE, prefetch};
 
 /// The allocator promises no alignment to speak of, so the allocation has a line to spare.
 #[derive(Debug)]
@@ -77,18 +76,7 @@ impl Lines {
     /// Starts to bring a line into the processor's cache.
     #[inline(always)]
     pub fn prefetch(line: &[u8; LINE]) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a hint that changes nothing, and that every such processor has.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: a hint that changes nothing, and that every such processor has.
-        unsafe {
-            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line.as_ptr(), options(nostack, readonly, preserves_flags));
-        }
-        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-        let _ = line;
+        prefetch(line.as_ptr());
     }
 }
 

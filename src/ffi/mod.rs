@@ -4,8 +4,8 @@
 //!
 //! - The server runs a callback with its global lock held, except for a type's `free` and the search for a
 //!   command's keys. A [`Lock`] proves that it is held.
-//! - Whatever can change the keyspace needs `&mut Context`, and an open key holds that borrow. So there is
-//!   one key handle at a time, and nothing frees or moves a value under it.
+//! - Whatever can change the keyspace needs `&mut Context`, and an open key holds that borrow. So nothing
+//!   frees or moves a value under a handle.
 //! - Every callback goes through [`guard`], so a panic never unwinds into the server.
 //!
 //! The module calls the API through `raw`: the `redis-module` wrappers allocate on every command.
@@ -41,6 +41,7 @@ mod key;
 mod lines;
 mod load;
 mod lock;
+mod prefetch;
 mod reply;
 mod report;
 mod spec;
@@ -67,7 +68,7 @@ pub use self::lock::{Lock, Locked};
 pub use self::reply::Replier;
 pub use self::report::Report;
 pub use self::spec::{Access, Command, KeyUse, Param};
-pub use self::string::{Arg, OwnedString};
+pub use self::string::{Arg, OwnedString, Word};
 pub use self::timer::Timer;
 
 #[global_allocator]

@@ -2,8 +2,11 @@
 
 use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 use redis_module::raw::RedisModuleString;
+
+use super::Lock;
 
 /// A string that somebody else keeps alive, such as a command's argument.
 #[derive(Clone, Copy)]
@@ -72,7 +75,7 @@ impl OwnedString {
         Arg(self.0, PhantomData)
     }
 
-    /// Hands the string to the server to free.
+    /// Leaves the freeing to whoever gets the pointer.
     pub(super) fn into_raw(self) -> *mut RedisModuleString {
         std::mem::ManuallyDrop::new(self).0.as_ptr()
     }
@@ -82,5 +85,27 @@ impl Drop for OwnedString {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that we hold.
         unsafe { api!(RedisModule_FreeString)(null_mut(), self.0.as_ptr()) }
+    }
+}
+
+/// A word that is replicated often, so its string is made once and never freed.
+pub struct Word {
+    text: &'static [u8],
+    string: AtomicPtr<RedisModuleString>,
+}
+
+impl Word {
+    pub const fn new(text: &'static [u8]) -> Self {
+        Self { text, string: AtomicPtr::new(null_mut()) }
+    }
+
+    /// The lock guards the string's reference count.
+    #[inline]
+    pub fn arg<'a>(&self, _: Lock<'a>) -> Arg<'a> {
+        if self.string.load(Ordering::Relaxed).is_null() {
+            self.string.store(OwnedString::new(self.text).into_raw(), Ordering::Relaxed);
+        }
+        // SAFETY: our reference is never given up, and the server doesn't change a string that is shared.
+        unsafe { Arg::from_raw(self.string.load(Ordering::Relaxed)) }
     }
 }

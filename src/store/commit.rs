@@ -3,26 +3,31 @@
 use std::ffi::CStr;
 
 use cacheshield_core::change::{Cause, Change, Source, Write};
-use cacheshield_core::codec;
+use cacheshield_core::codec::{self, Encoded};
 use cacheshield_core::entry::{Content, Header};
 use cacheshield_core::time::Instant;
 
-use super::entry::{APPLY, Entry};
-use crate::ffi::{Arg, Blob, Context, EventClass, KeyMut, OwnedString, Touch};
+use super::entry::{self, APPLY, Entry};
+use crate::ffi::{Arg, Blob, Context, EventClass, KeyMut, OwnedString, Touch, Word};
 
 /// A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
 const MARKER_FREQUENCY: u8 = u8::MAX;
 /// What the server gives a new key.
 const NEW_FREQUENCY: u8 = 5;
 
+static VERSION: Word = Word::new(codec::VERSION_TEXT);
+static NO_VALUE: Word = Word::new(b"");
+static PXAT: Word = Word::new(b"PXAT");
+
 /// `offered` is the value that came with a fill.
 pub fn commit(ctx: &mut Context, name: Arg, Change { write, cause }: Change, offered: Option<Arg>) {
+    let lock = ctx.lock();
     let mut key = ctx.open_to_write(name, Touch::Peek);
     match write {
         Write::Delete => {
             key.delete();
             drop(key);
-            ctx.replicate(c"DEL", &[name]);
+            ctx.replicate(c"DEL", [name]);
             ctx.notify(EventClass::Generic, c"del", name);
         }
         Write::Expire(expires) => {
@@ -30,9 +35,9 @@ pub fn commit(ctx: &mut Context, name: Arg, Change { write, cause }: Change, off
             drop(key);
             match deadline(expires) {
                 Some(ms) => {
-                    ctx.replicate(c"PEXPIREAT", &[name, OwnedString::from_integer(ms.cast_signed()).arg()])
+                    ctx.replicate(c"PEXPIREAT", [name, OwnedString::from_integer(ms.cast_signed()).arg()])
                 }
-                None => ctx.replicate(c"PERSIST", &[name]),
+                None => ctx.replicate(c"PERSIST", [name]),
             }
         }
         Write::Plain { expires } => {
@@ -46,30 +51,27 @@ pub fn commit(ctx: &mut Context, name: Arg, Change { write, cause }: Change, off
                 (Content::Value { .. }, Source::Offered, Some(offered)) => offered,
                 (Content::Value { .. }, ..) => {
                     // Outside a command, Redis 7.0 can expire the key between two looks at it.
-                    let Some(stored) = copy_value(&mut key) else { return };
-                    made = stored;
+                    let Some(stored) = entry::value(&mut key) else { return };
+                    made = OwnedString::new(stored);
                     made.arg()
                 }
-                _ => {
-                    made = OwnedString::new(&[]);
-                    made.arg()
-                }
+                _ => NO_VALUE.arg(lock),
             };
-            put_entry(key, &header, expires, value.bytes());
-            let version = OwnedString::new(codec::VERSION_TEXT);
-            let header = OwnedString::new(&codec::encode_applied(&header, expires));
-            ctx.replicate(APPLY, &[name, version.arg(), header.arg(), value]);
+            let encoded = put_entry(key, &header, expires, value.bytes());
+            ctx.replicate(APPLY, [name, VERSION.arg(lock), OwnedString::new(encoded.applied()).arg(), value]);
         }
     }
     ctx.notify(EventClass::Module, event(cause), name);
 }
 
 /// Stores an entry in a key that is missing, a string or an entry. No entry is unlinked.
-pub fn put_entry(mut key: KeyMut, header: &Header, expires: Instant, value: &[u8]) {
+pub fn put_entry(mut key: KeyMut, header: &Header, expires: Instant, value: &[u8]) -> Encoded {
     let frequency =
         if header.content == Content::Marker { Some(MARKER_FREQUENCY) } else { earned_frequency(&key) };
-    key.set_native::<Entry>(Blob::concat(&codec::encode_header(header), value));
+    let encoded = Encoded::new(header, expires);
+    key.set_native::<Entry>(Blob::concat(encoded.stored(), value));
     finish(key, expires, frequency);
+    encoded
 }
 
 fn put_string(mut key: KeyMut, value: Arg, expires: Instant) {
@@ -96,21 +98,16 @@ fn earned_frequency(key: &KeyMut) -> Option<u8> {
     })
 }
 
-fn copy_value(key: &mut KeyMut) -> Option<OwnedString> {
-    match key.native::<Entry>() {
-        Some(entry) => codec::decode_entry(entry).map(|(_, value)| OwnedString::new(value)),
-        None => key.string().map(OwnedString::new),
-    }
-}
-
 /// Replicas and subscribers see a plain fill as the `SET` that it stands for.
 fn announce_string(ctx: &mut Context, name: Arg, value: Arg, expires: Instant) {
     let Some(ms) = deadline(expires) else {
-        ctx.replicate(c"SET", &[name, value]);
+        ctx.replicate(c"SET", [name, value]);
         return ctx.notify(EventClass::String, c"set", name);
     };
-    let (word, at) = (OwnedString::new(b"PXAT"), OwnedString::from_integer(ms.cast_signed()));
-    ctx.replicate(c"SET", &[name, value, word.arg(), at.arg()]);
+    ctx.replicate(
+        c"SET",
+        [name, value, PXAT.arg(ctx.lock()), OwnedString::from_integer(ms.cast_signed()).arg()],
+    );
     ctx.notify(EventClass::String, c"set", name);
     ctx.notify(EventClass::Generic, c"expire", name);
 }

@@ -4,13 +4,13 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cacheshield_core::codec;
-use cacheshield_core::entry::{Content, Stored};
+use cacheshield_core::entry::{Content, Header, Stored};
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
 
 use super::wake;
-use crate::ffi::{Arg, Blob, Context, Digest, Key, Loader, Native, Registration, Rewriter, Saver, Touch};
+use crate::ffi::{Blob, Context, Digest, Key, Loader, Native, Registration, Rewriter, Saver};
 
 /// The command that writes an entry on replicas and in the AOF.
 pub const APPLY: &CStr = c"CACHE.APPLY";
@@ -48,8 +48,8 @@ impl Native for Entry {
     fn rewrite(entry: &[u8], key: &[u8], out: &mut Rewriter) {
         let (header, value) = codec::decode_entry(entry).expect("entries are checked on their way in");
         // The server follows this with the key's expiry.
-        let header = codec::encode_applied(&header, Instant::NEVER);
-        out.command(APPLY, &[key, codec::VERSION_TEXT, &header, value]);
+        let header = codec::Encoded::new(&header, Instant::NEVER);
+        out.command(APPLY, &[key, codec::VERSION_TEXT, header.applied(), value]);
     }
 
     fn digest(entry: &[u8], out: &mut Digest) {
@@ -85,37 +85,48 @@ impl Native for Entry {
     }
 }
 
-/// An open key that is missing, a string or an entry.
-pub struct Opened<'c> {
-    pub stored: Stored,
-    key: Key<'c>,
-    value_len: usize,
+/// Refuses a key that is not missing, a string or an entry.
+#[inline]
+pub fn check_type(key: &Key) -> Result<()> {
+    if key.is_native::<Entry>() || key.is_string() || key.is_missing() {
+        Ok(())
+    } else {
+        Err(Error::WrongType)
+    }
 }
 
-impl<'c> Opened<'c> {
-    #[inline]
-    pub fn new(ctx: &'c mut Context, name: Arg<'c>, touch: Touch) -> Result<Self> {
-        let key = ctx.open(name, touch);
-        let expires = key.expires().map_or(Instant::NEVER, Instant::from_millis);
-        let (stored, value_len) = match key.native::<Entry>() {
-            Some(entry) => {
-                let (header, value) = codec::decode_entry(entry).ok_or(Error::DamagedEntry)?;
-                (Stored::Entry { header, expires }, value.len())
-            }
-            None if key.is_string() => (Stored::Plain { expires }, 0),
-            None if key.is_missing() => (Stored::Nothing, 0),
-            None => return Err(Error::WrongType),
-        };
-        Ok(Self { stored, key, value_len })
-    }
+pub fn inspect(key: &Key) -> Result<Stored> {
+    describe(key).map(|(stored, _)| stored)
+}
 
-    #[inline]
-    pub fn value(&mut self) -> Option<&[u8]> {
-        match self.stored {
-            Stored::Entry { header, .. } if matches!(header.content, Content::Value { .. }) => {
-                self.key.native::<Entry>().map(|entry| &entry[entry.len() - self.value_len..])
-            }
-            _ => self.key.string(),
-        }
+/// What the key holds, and its value. That is empty if it has none.
+#[inline]
+pub fn read<'k>(key: &'k mut Key) -> Result<(Stored, &'k [u8])> {
+    if key.is_string() { Ok((inspect(key)?, key.string().unwrap_or_default())) } else { describe(key) }
+}
+
+/// The value that a decision found in the key, unless it has gone since.
+pub fn value<'k>(key: &'k mut Key) -> Option<&'k [u8]> {
+    match read(key).ok()? {
+        (
+            Stored::Plain { .. }
+            | Stored::Entry { header: Header { content: Content::Value { .. }, .. }, .. },
+            value,
+        ) => Some(value),
+        _ => None,
     }
+}
+
+#[inline]
+fn describe<'k>(key: &'k Key) -> Result<(Stored, &'k [u8])> {
+    check_type(key)?;
+    let expires = key.expires().map_or(Instant::NEVER, Instant::from_millis);
+    Ok(match key.native::<Entry>() {
+        Some(entry) => {
+            let (header, value) = codec::decode_entry(entry).expect("entries are checked on their way in");
+            (Stored::Entry { header, expires }, value)
+        }
+        None if key.is_string() => (Stored::Plain { expires }, &[]),
+        None => (Stored::Nothing, &[]),
+    })
 }

@@ -10,7 +10,7 @@ use cacheshield_core::error::{Error, Result};
 use cacheshield_core::filter::{Change, Era, FORMAT_VERSION_TEXT, FilterError, Journal, Upheavals};
 
 use super::filter::{APPLY, Bloom, Filter, LARGE};
-use crate::ffi::{Arg, Context, EventClass, Lines, Locked, OwnedString, Touch};
+use crate::ffi::{Arg, Context, EventClass, Lines, Locked, OwnedString, Touch, Word};
 
 pub static UPHEAVALS: Locked<Upheavals> = Locked::new(Upheavals::new());
 
@@ -73,8 +73,12 @@ pub fn decide<R>(
 }
 
 fn replicate(ctx: &Context, name: Arg, change: Change, items: &[Arg]) {
-    let (version, change) = (OwnedString::new(FORMAT_VERSION_TEXT), OwnedString::new(&change.encode()));
-    ctx.replicate_with_tail(APPLY, &[name, version.arg(), change.arg()], items);
+    static VERSION: Word = Word::new(FORMAT_VERSION_TEXT);
+    ctx.replicate_with_tail(
+        APPLY,
+        [name, VERSION.arg(ctx.lock()), OwnedString::new(&change.encode()).arg()],
+        items,
+    );
 }
 
 /// Stores a new filter or reports that the old one changed, and frees what was retired.

@@ -7,8 +7,7 @@ use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
 
 use super::commit::commit;
-use super::entry::Opened;
-use super::{memory, waiters, wake};
+use super::{entry, memory, waiters, wake};
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::{now, with_cache};
 
@@ -31,7 +30,7 @@ impl<'a> Turn<'a> {
     pub fn open(ctx: &mut Context, name: Arg<'a>, touch: Touch) -> Result<Self> {
         let anyone_waits = with_cache(ctx.lock(), |cache| cache.waiters() > 0);
         let memory = if anyone_waits { memory::judge(ctx, ctx.flags(), name) } else { Memory::Room };
-        let stored = Opened::new(ctx, name, touch)?.stored;
+        let stored = entry::inspect(&ctx.open(name, touch))?;
         Ok(Self::new(ctx, name, stored, now(ctx), memory))
     }
 

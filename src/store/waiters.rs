@@ -8,8 +8,7 @@ use cacheshield_core::error::Result;
 use cacheshield_core::reply::{Answer, Reply};
 use cacheshield_core::request::ClientId;
 
-use super::entry::Opened;
-use super::{reply, wake};
+use super::{entry, reply, wake};
 use crate::ffi::{Arg, Blocked, Context, Lock, Locked, Touch, Waiting};
 use crate::state::with_cache;
 
@@ -36,11 +35,9 @@ pub fn block(ctx: &Context) {
 pub fn answer_from_key(ctx: &mut Context, answers: Vec<Answer>, name: Arg, offered: Option<Arg>) {
     let needs = |source| answers.iter().any(|answer| answer.value == source && has_value(&answer.reply));
     let offered = offered.filter(|_| needs(Source::Offered)).map(|value| value.bytes().into());
-    let stored = if needs(Source::Stored) {
-        Opened::new(ctx, name, Touch::Peek).ok().and_then(|mut key| key.value().map(Arc::from))
-    } else {
-        None
-    };
+    let stored = needs(Source::Stored)
+        .then(|| entry::value(&mut ctx.open(name, Touch::Peek)).map(Arc::from))
+        .flatten();
     answer(
         ctx.lock(),
         answers,

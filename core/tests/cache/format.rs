@@ -32,7 +32,7 @@ fn version_1_entries_are_read_and_written_as_ever() {
     assert_eq!(golden.len(), samples().len());
     for (bytes, (header, value)) in golden.iter().zip(samples()) {
         assert_eq!(codec::decode_entry(bytes), Some((header, value)));
-        assert_eq!(&[&codec::encode_header(&header), value].concat(), bytes);
+        assert_eq!(&[codec::Encoded::new(&header, AT).stored(), value].concat(), bytes);
         assert_eq!(codec::is_negative(bytes), matches!(header.content, Content::Negative { .. }));
     }
 }
@@ -41,7 +41,7 @@ fn version_1_entries_are_read_and_written_as_ever() {
 fn the_replicated_header_carries_the_keys_expiry() {
     for (header, value) in samples() {
         for expires in [AT, Instant::NEVER] {
-            let bytes = codec::encode_applied(&header, expires);
+            let bytes = codec::Encoded::new(&header, expires).applied().to_vec();
             assert_eq!(codec::decode_applied(&bytes, value), Some((header, expires)));
             assert!((0..bytes.len()).all(|cut| codec::decode_applied(&bytes[..cut], value).is_none()));
             assert_eq!(codec::decode_applied(&[&bytes[..], b"x"].concat(), value), None);
@@ -53,14 +53,14 @@ fn the_replicated_header_carries_the_keys_expiry() {
 fn damaged_entries_are_refused_or_mean_something_that_can_be_written_back() {
     let (mut rng, mut refused) = (StdRng::seed_from_u64(1), 0);
     for (header, value) in samples().into_iter().cycle().take(100_000) {
-        let mut bytes = [&codec::encode_header(&header), value].concat();
+        let mut bytes = [codec::Encoded::new(&header, AT).stored(), value].concat();
         *bytes.choose_mut(&mut rng).unwrap() = rng.random();
         let Some((header, value)) = codec::decode_entry(&bytes) else {
             refused += 1;
             continue;
         };
         assert_eq!(
-            codec::decode_entry(&[&codec::encode_header(&header), value].concat()),
+            codec::decode_entry(&[codec::Encoded::new(&header, AT).stored(), value].concat()),
             Some((header, value))
         );
     }

@@ -193,7 +193,7 @@ impl Host {
             Write::Expire(at) => self.expire(key, at),
             Write::Plain { expires } => self.set(key, offered.unwrap(), expires),
             Write::Entry { header, expires, value } => {
-                let mut bytes = codec::encode_header(&header).to_vec();
+                let mut bytes = codec::Encoded::new(&header, expires).stored().to_vec();
                 if matches!(header.content, Content::Value { .. }) {
                     bytes.extend(
                         if value == Source::Stored { kept.as_deref() } else { offered }.unwrap().bytes(),

@@ -1,0 +1,63 @@
+//! `CACHE.MGETLOCK`: the single read, key by key, once it is sure that none of them will fail.
+
+use std::ops::Range;
+
+use cacheshield_core::cache::{Caller, Memory};
+use cacheshield_core::error::Result;
+use cacheshield_core::protocol::args::Args;
+use cacheshield_core::protocol::cache as parse;
+
+use super::read::{contend, fetch, try_serve};
+use crate::ffi::{Arg, Context, Touch};
+use crate::state::now;
+use crate::store::turn::Turn;
+use crate::store::{entry, memory};
+
+/// How many keys ahead of the reply their values are fetched.
+const AHEAD: usize = 4;
+
+pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
+    let mut args = Args::new(args);
+    let names = parse::batch_keys(&mut args)?;
+    let read = parse::batch_read(args, names.len())?;
+    let (lock, out, now, flags) = (ctx.lock(), ctx.replier(), now(ctx), ctx.flags());
+    let caller = Caller { client: ctx.client_id(), can_block: false };
+    let memory = memory::judge(ctx, flags, names[0]);
+    if memory == Memory::Full {
+        for &name in names {
+            let stored = entry::inspect(&ctx.open(name, Touch::Peek))?;
+            let turn = Turn::new(ctx, name, stored, now, memory);
+            turn.run(ctx, |cache, visit| cache.check_read(visit, &read), |_, checked| checked)?;
+        }
+    }
+    let mut batch = ctx.open_batch(names, Touch::Count);
+    batch.iter().try_for_each(entry::check_type)?;
+    out.array(names.len());
+
+    // The handles serve up to the first key that needs the lease book. A grant may move any value.
+    batch.iter().take(AHEAD).for_each(|key| key.prefetch());
+    let first_unserved = (0..names.len()).find_map(|index| {
+        batch.iter().nth(index + AHEAD).inspect(|key| key.prefetch());
+        try_serve(lock, out, batch.key(index), &read, now).transpose().map(|found| (index, found.map(Some)))
+    });
+    drop(batch);
+    let Some((start, first)) = first_unserved else { return Ok(()) };
+
+    let mut first = Some(first);
+    for &name in &names[start..] {
+        let found = first
+            .take()
+            .unwrap_or_else(|| try_serve(lock, out, &mut fetch(ctx, name, Touch::Peek), &read, now));
+        let result = found.and_then(|unserved| {
+            let Some((stored, look)) = unserved else { return Ok(()) };
+            contend(ctx, Turn::new(ctx, name, stored, now, memory), look, &read, caller)
+        });
+        // Another module's notification handler may have changed the key since. The array must stay whole.
+        result.unwrap_or_else(|error| out.error(&error));
+    }
+    Ok(())
+}
+
+pub fn keys(args: &[Arg]) -> Range<usize> {
+    1..1 + parse::batch_keys(&mut Args::new(args)).map_or(0, <[Arg]>::len)
+}
