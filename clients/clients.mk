@@ -31,6 +31,7 @@ lint-python: venv ## Run ruff on every Python file, and mypy on the Python packa
 	cd clients/python && $(CURDIR)/$(PYTHON) -m mypy
 
 lint-node: node-package ## Run tsc and Biome on the Node package
+	$(NODE_BIN)/tsc --project clients/node/test
 	cd clients && $(CURDIR)/$(NODE_BIN)/biome ci --error-on-warnings .
 
 # The module's own suites cover each server. The packages see only its replies, so one is enough.

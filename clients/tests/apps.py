@@ -121,7 +121,7 @@ class App:
         self.id, self.worker = next(_ids), worker
         self.loads: list[Load] = []
         self.events: Counter[str] = Counter()
-        self._seen = 0
+        self._seen, self._open = 0, True
         worker.apps[self.id] = self
         client = {"kind": redis.kind, "port": redis.port, **(client or {})}
         assert self.call("open", client=client, settings={"ttl": "60s", **settings}).value is None
@@ -159,9 +159,10 @@ class App:
     def await_event(self, name: str, count: int = 1) -> None:
         eventually(f"{count} {name} events", lambda: self.events[name] >= count)
 
-    def close(self) -> None:
-        if self.worker.process.poll() is None:
-            assert self.call("close").value is None
+    def close(self, *, client_only: bool = False) -> None:
+        if self._open and self.worker.process.poll() is None:
+            self._open = False
+            assert self.call("close", client_only=client_only).value is None
 
 
 Start = Callable[..., App]

@@ -29,9 +29,9 @@ _SERVER = os.environ.get("CACHESHIELD_SERVER") or (
 _MODULE = Path(os.environ.get("CACHESHIELD_MODULE") or ROOT / "target/release/libcacheshield.so")
 
 
-def eventually(what: str, probe: Callable[[], T]) -> T:
+def eventually(what: str, probe: Callable[[], T], patience: float = PATIENCE) -> T:
     """The first true result of `probe`."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while time.monotonic() < deadline:
         with suppress(redis.ConnectionError):
             if result := probe():

@@ -75,6 +75,20 @@ def test_a_killed_holder_is_replaced_before_its_lease_ends(start: Start, redis: 
     assert waiter.value == "v"
 
 
+def test_closing_leaves_no_connection_behind(start: Start, redis: Standalone, driver: str) -> None:
+    """In Node, closing the client alone is enough, or a socket would keep the process alive."""
+    app = start()
+    token = redis.hold("k")
+    waiter = app.get("k")
+    line = _blocked(redis)
+    redis("CACHE.SETJ", "k", "1", 60, "TOKEN", token)
+    assert waiter.value == 1
+    clients = redis.owner("k").client.client_list
+    assert clients(client_id=[line])
+    app.close(client_only=driver in ("ioredis", "node-redis"))
+    eventually("the line closes", lambda: not clients(client_id=[line]), patience=10)
+
+
 def _blocked(redis: Standalone) -> str:
     clients = redis.owner("k").client.client_list
     return eventually("a wait", lambda: [c["id"] for c in clients() if "b" in c["flags"]])[0]

@@ -2,7 +2,7 @@
 
 import pytest
 from apps import App, Start
-from servers import Standalone, eventually
+from servers import Cluster, Standalone, eventually
 
 GUARD = {"filter": "ids"}
 
@@ -29,6 +29,17 @@ def test_a_new_id_passes_once_it_is_added_and_its_key_invalidated(app: App) -> N
     assert app.call("add_to_filter", "ids", items=[1]).value is None
     assert app.invalidate("u:1").value is not None
     assert app.get("u:1", returns=1, guard=GUARD).value == 1
+
+
+@pytest.mark.only("cluster")
+def test_an_add_finds_its_shard_on_a_new_client_and_after_a_slot_move(
+    start: Start, redis: Cluster
+) -> None:
+    app = start(client={"lazy": True})
+    assert app.call("add_to_filter", "ids", items=[1]).value is None
+    redis.move("ids")
+    assert app.call("add_to_filter", "ids", items=[2]).value is None
+    assert redis("CACHE.BF.MEXISTS", "ids", 1, 2) == [1, 1]
 
 
 def test_a_missing_filter_rejects_nothing(app: App) -> None:

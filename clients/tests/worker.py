@@ -119,7 +119,7 @@ def steps(call: Message) -> list[Callable[[], Any]]:
         kind = cacheshield.AsyncShield if ASYNC else cacheshield.Shield
         hook = {"on_event": lambda event: say(event=event.name, app=app)}
         apps[app] = client, kind(client, **typed(call["settings"]), **hook)
-        return [client.ping, lambda: None]
+        return [lambda: None] if call["client"].get("lazy") else [client.ping, lambda: None]
     client, shield = apps[app]
     if op == "close":
         for owner, inbox in list(inboxes.values()):

@@ -78,7 +78,7 @@ async function perform(call) {
   switch (call.op) {
     case "close":
       for (const load of loads.values()) if (load.app === call.app) load.obey({ fail: true });
-      await shield.close();
+      if (!call.client_only) await shield.close();
       return void (await (driver === "ioredis" ? client.disconnect() : client.destroy()));
     case "invalidate":
       return shield.invalidate(call.key, options);

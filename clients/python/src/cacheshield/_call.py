@@ -54,6 +54,7 @@ class _Load:
 
 
 _current: ContextVar[_Load | None] = ContextVar("cacheshield_load", default=None)
+enclosing_load = _current.get
 
 
 class Call:

@@ -26,7 +26,7 @@ class _Json:
         return _text(value).encode("utf-8", "backslashreplace")
 
     def decode(self, data: bytes, /) -> Any:
-        return json.loads(data.decode())
+        return _parse(data.decode())
 
 
 class _Bytes:
@@ -40,6 +40,7 @@ class _Bytes:
 JSON: Codec = _Json()
 BYTES: Codec = _Bytes()
 
+_parse = json.JSONDecoder().decode
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
 _NOT_AN_INDEX = 2**32 - 1
 

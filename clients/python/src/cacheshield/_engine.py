@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 
-from ._call import BUSY, DOWN, FAILED, HIT, MISS, NULL, STALE, Call, Reply
+from ._call import BUSY, DOWN, FAILED, HIT, MISS, NULL, STALE, Call, Reply, enclosing_load
 from ._errors import LimitFullError, OriginFailedError, ShieldError
 from ._events import EventName, Reporter
 from ._loading import Loading
@@ -33,16 +33,41 @@ class Engine:
         self.server = Server(client, runtime, config, report)
         self._waiting = Waiting(self.server, runtime, config)
         self.loading = Loading(self.server, self._waiting, self._local, runtime, config, report)
+        self._plain = self._local is None and config.guard is None
 
     async def get(self, key: str, loader: Callable[[], Any], options: Options) -> Any:
-        call = self._begin(loader, options, False)
-        self._check(call, key)
-        if self._local is not None:
+        """A plain hit is served here. It costs little more than GET only if it touches little."""
+        server, config = self.server, self._config
+        if (
+            not self._plain
+            or "guard" in options
+            or "codec" in options
+            or server.breaker.troubled
+            or enclosing_load() is not None
+            or not (isinstance(key, str) and callable(loader))
+        ):
+            call = self._begin(loader, options, False)
+            self._check(call, key)
             return (await self._get_all(call, [key]))[key]
-        reply = await self.server.read(call, key, self.server.read_args(call, key))
-        if reply.data is not None and reply.token is None:
-            self._report(_SERVED[reply.state], key)
-            return call.codec.decode(reply.data)
+
+        began, policy = monotonic(), self._policy(**options)
+        args = ("CACHE.GETLOCK", key, *policy.read)
+        try:
+            fields = await self.runtime.execute(args, min(config.redis_timeout, policy.timeout))
+        except Exception as error:
+            fields = error
+        else:
+            if fields[2] is None and fields[1] is not None:
+                if config.on_event is not None:
+                    self._report(_SERVED[fields[0]], key)
+                return config.codec.decode(fields[1])
+
+        call = self._begin(loader, options, False)
+        call.deadline = began + policy.timeout
+        if isinstance(fields, Exception):
+            reply = await server.read(call, key, args, fields)
+        else:
+            reply = server.accept(call, key, fields)
         return (await self._resolve(call, {key: reply}, 0))[key]
 
     async def get_many(

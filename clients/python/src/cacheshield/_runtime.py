@@ -17,6 +17,7 @@ from weakref import WeakSet
 from redis.client import NEVER_DECODE
 
 from ._options import Args
+from ._watchdog import Watchdog
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, None]
@@ -47,8 +48,8 @@ class Slots(Waitable, Protocol):
 
 
 class Runtime(Protocol):
-    async def execute(self, args: Args, timeout: float) -> Any:
-        """One command on the user's client."""
+    def execute(self, args: Args, timeout: float, node: object = None) -> Awaitable[Any]:
+        """One command on the user's client, which picks a cluster's node unless it is given."""
 
     async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
         """Several commands on the user's client: a reply or an exception for each."""
@@ -121,8 +122,9 @@ class Threads:
         self._lock = threading.Lock()
         self._threads: WeakSet[threading.Thread] = WeakSet()
 
-    async def execute(self, args: Args, timeout: float) -> Any:
-        return self._client.execute_command(*args, **_RAW)
+    async def execute(self, args: Args, timeout: float, node: object = None) -> Any:
+        options = _RAW if node is None else {**_RAW, "target_nodes": node}
+        return self._client.execute_command(*args, **options)
 
     async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
         return list(_queued(self._client, commands).execute(raise_on_error=False))
@@ -202,10 +204,11 @@ class Tasks:
     def __init__(self, client: Any) -> None:
         self._client = client
         self._tasks: set[asyncio.Task[None]] = set()
+        self._watchdog = Watchdog()
 
-    async def execute(self, args: Args, timeout: float) -> Any:
-        async with asyncio.timeout(timeout):
-            return await self._client.execute_command(*args, **_RAW)
+    def execute(self, args: Args, timeout: float, node: object = None) -> Awaitable[Any]:
+        options = _RAW if node is None else {**_RAW, "target_nodes": node}
+        return self._watchdog.run(self._client.execute_command, args, options, timeout)
 
     async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
         async with asyncio.timeout(timeout):

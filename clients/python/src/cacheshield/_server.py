@@ -49,7 +49,7 @@ class Server:
         self._runtime = runtime
         self._report = report
         self._timeout = config.redis_timeout
-        self._breaker = Breaker(config.breaker_failures, config.breaker_cooldown)
+        self.breaker = Breaker(config.breaker_failures, config.breaker_cooldown)
         self._queue = runtime.slots(max(1, self.topology.pool_size() // 2))
 
     def guards(self, call: Call, key: str) -> bool:
@@ -63,11 +63,16 @@ class Server:
             return ("CACHE.GETGUARD", key, guard.filter, guard.item_of(key), *call.policy.read)
         return ("CACHE.GETLOCK", key, *call.policy.read)
 
-    async def read(self, call: Call, key: str, args: Args) -> Reply:
-        if self._breaker.troubled and not self.admits(key):
+    async def read(
+        self, call: Call, key: str, args: Args, failure: Exception | None = None
+    ) -> Reply:
+        """Answers `DOWN` if Redis can't. `failure` is how a first try, made elsewhere, ended."""
+        if failure is None and not self.admits(key):
             return Reply(DOWN)
         try:
-            return self.accept(call, key, await self.send(key, args, call))
+            if failure is None:
+                return self.accept(call, key, await self.send(key, args, call))
+            return self.accept(call, key, await self._recover(key, args, call, failure))
         except UnavailableError:
             return Reply(DOWN)
 
@@ -94,19 +99,15 @@ class Server:
         return reply
 
     def admits(self, key: str) -> bool:
-        return self._breaker.admits(self.topology.primary(key))
+        return not self.breaker.troubled or self.breaker.admits(self.topology.primary(key))
 
     async def send(self, key: str, args: Args, reader: Call | None = None) -> Any:
         """Raises `UnavailableError` if Redis can't answer."""
-        timeout = self._timeout_of(reader)
         try:
-            try:
-                answer = await self._runtime.execute(args, timeout)
-            except errors.MaxConnectionsError:
-                answer = await self._send_crowded(key, args, reader)
+            answer = await self._execute(key, args, reader)
         except Exception as error:
-            raise self._explain(key, error)  # noqa: B904 (it sets the cause)
-        if self._breaker.troubled:
+            answer = await self._recover(key, args, reader, error)
+        if self.breaker.troubled:
             self._succeeded(key)
         return answer
 
@@ -140,9 +141,29 @@ class Server:
                     answers[at] = error
             elif isinstance(answers[at], Exception):
                 answers[at] = self._explain(key, answers[at])
-            elif self._breaker.troubled:
+            elif self.breaker.troubled:
                 self._succeeded(key)
         return answers
+
+    async def _execute(self, key: str, args: Args, reader: Call | None) -> Any:
+        timeout, node = self._timeout_of(reader), None
+        # redis-py's cluster client can't route a command whose name has two dots.
+        if str(args[0]).startswith("CACHE.BF."):
+            try:
+                node = self.topology.node(key)
+            except errors.SlotNotCoveredError:
+                # An asyncio client learns the slots on its first command.
+                await self._runtime.execute(("CACHE.INFO", key), timeout)
+                node = self.topology.node(key)
+        return await self._runtime.execute(args, timeout, node)
+
+    async def _recover(self, key: str, args: Args, reader: Call | None, error: Exception) -> Any:
+        if isinstance(error, errors.MaxConnectionsError):
+            try:
+                return await self._send_crowded(key, args, reader)
+            except Exception as second:
+                error = second
+        raise self._explain(key, error)
 
     async def _send_crowded(self, key: str, args: Args, reader: Call | None) -> Any:
         """An exhausted pool is no outage. Reads queue for half of it, so that fills get through."""
@@ -152,7 +173,7 @@ class Server:
         try:
             while True:
                 try:
-                    return await self._runtime.execute(args, self._timeout_of(reader))
+                    return await self._execute(key, args, reader)
                 except errors.MaxConnectionsError as error:
                     if monotonic() >= deadline:
                         raise ShieldTimeoutError(f"no free connection for {key!r}") from error
@@ -165,7 +186,7 @@ class Server:
         return min(self._timeout, reader.policy.timeout) if reader else self._timeout
 
     def _succeeded(self, key: str) -> None:
-        if self._breaker.succeeded(self.topology.primary(key)):
+        if self.breaker.succeeded(self.topology.primary(key)):
             self._report("breaker_closed", key)
 
     def _explain(self, key: str, error: Exception) -> Exception:
@@ -185,7 +206,7 @@ class Server:
             explained = UnavailableError(f"Redis is out of memory: {error}")
         elif isinstance(error, _OUTAGES) or _NO_SERVICE.search(str(error)):
             explained = UnavailableError(f"Redis is unavailable: {error!r}")
-            if self._breaker.failed(self.topology.primary(key)):
+            if self.breaker.failed(self.topology.primary(key)):
                 self._report("breaker_open", key, error)
         else:
             return error

@@ -19,6 +19,10 @@ class Topology:
     def primary(self, key: str) -> str:
         return ""
 
+    def node(self, key: str) -> Any:
+        """A cluster client's handle on the key's primary. Raises if it knows of none."""
+        return None
+
     def pool_size(self) -> int:
         return int(self._client.connection_pool.max_connections)
 
@@ -38,15 +42,18 @@ class _Cluster(Topology):
 
     def primary(self, key: str) -> str:
         try:
-            return str(self._client.get_node_from_key(key).name)
+            return str(self.node(key).name)
         except SlotNotCoveredError:
             return ""
+
+    def node(self, key: str) -> Any:
+        return self._client.get_node_from_key(key)
 
     def pool_size(self) -> int:
         return int(self._client.get_connection_kwargs().get("max_connections") or 100)
 
     def _pool(self, key: str) -> Any:
-        node = self._client.get_node_from_key(key)
+        node = self.node(key)
         if isinstance(self._client, redis.asyncio.RedisCluster):
             return node
         return self._client.get_redis_connection(node).connection_pool

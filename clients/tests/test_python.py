@@ -1,0 +1,120 @@
+"""What only the Python package has, or what a worker's JSON can't carry."""
+
+import asyncio
+import multiprocessing
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
+
+import pytest
+from redis import Redis
+from redis.asyncio import Redis as AsyncRedis
+from servers import HOST, PATIENCE, Standalone
+
+from cacheshield import BYTES, AsyncShield, Event, Shield
+
+pytestmark = pytest.mark.only("standalone")
+
+
+@pytest.fixture
+def shield(redis: Standalone) -> Shield:
+    return Shield(Redis(HOST, redis.port, decode_responses=True), ttl=60)
+
+
+def test_the_decorator_names_keys_from_arguments(shield: Shield, redis: Standalone) -> None:
+    calls = []
+
+    class Shop:
+        name = "north"
+
+        @shield.cached("{self.name}:{item}:{currency}")
+        def price(self, item: str, currency: str = "EUR") -> int:
+            """What it costs."""
+            calls.append((item, currency))
+            return len(calls)
+
+    price = Shop().price
+    assert [price("tea"), price(item="tea", currency="EUR"), price("tea", "USD")] == [1, 1, 2]
+    assert redis("CACHE.GET", "north:tea:USD")[1] == "2"
+    assert price.__doc__ == "What it costs."
+
+
+def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
+    async def scan() -> AsyncIterator[int]:
+        for item in range(1200):
+            yield item
+
+    async def main() -> None:
+        async with AsyncRedis(host=HOST, port=redis.port) as client, AsyncShield(client) as shield:
+
+            @shield.cached(lambda n: f"square:{n}", ttl=timedelta(minutes=1))
+            async def square(n: int) -> int:
+                return n * n
+
+            assert await asyncio.gather(square(3), square(3)) == [9, 9]
+            assert await shield.rebuild_filter("ids", scan, capacity=2000)
+
+    asyncio.run(main())
+    assert (redis("CACHE.GET", "square:3")[1], redis.stat("grants")) == ("9", 2)
+    assert redis("CACHE.BF.CHECK", "ids", 0, 700, 1199) == [1, 1, 1]
+
+
+def test_a_blocked_event_loop_is_not_an_outage(redis: Standalone) -> None:
+    async def main() -> object:
+        async with AsyncRedis(host=HOST, port=redis.port) as client:
+            await client.set("k", 1)
+            asyncio.get_running_loop().call_soon(time.sleep, 1)
+            shield = AsyncShield(client, redis_timeout=0.5)
+            return await shield.get_or_load("k", lambda: asyncio.sleep(0, "direct"), ttl=60)
+
+    assert asyncio.run(main()) == 1
+
+
+def test_bytes_pass_through_a_client_that_decodes(shield: Shield) -> None:
+    for _ in range(2):
+        assert shield.get_or_load("k", lambda: b"\xff\0", codec=BYTES) == b"\xff\0"
+
+
+@pytest.mark.parametrize("value", [{1: 2}, {1}, b"", date.min], ids=repr)
+def test_json_refuses_what_would_come_back_changed(shield: Shield, value: object) -> None:
+    with pytest.raises(TypeError, match="JSON"):
+        shield.get_or_load("k", lambda: value)
+
+
+def test_large_integers_are_exact(shield: Shield) -> None:
+    assert [shield.get_or_load("k", lambda: 2**64 + 1) for _ in range(2)] == [2**64 + 1] * 2
+
+
+def test_mixing_threads_and_asyncio_is_a_clear_error(shield: Shield) -> None:
+    with pytest.raises(TypeError, match="use AsyncShield"):
+        Shield(AsyncRedis())
+    with pytest.raises(TypeError, match="use Shield"):
+        AsyncShield(Redis())
+    with pytest.raises(TypeError, match="needs AsyncShield"):
+        shield.get_or_load("k", lambda: asyncio.sleep(0))
+
+
+def test_a_failing_hook_fails_no_call(redis: Standalone, caplog: pytest.LogCaptureFixture) -> None:
+    def hook(event: Event) -> None:
+        raise RuntimeError(event.name)
+
+    assert Shield(Redis(HOST, redis.port), on_event=hook).get_or_load("k", lambda: 1, ttl=60) == 1
+    assert "on_event hook raised" in caplog.text
+
+
+def test_a_forked_child_follows_no_pilot_of_its_parent(shield: Shield, redis: Standalone) -> None:
+    def get() -> None:
+        assert shield.get_or_load("k", lambda: 2) == 1
+
+    token = redis.hold("k")
+    with ThreadPoolExecutor() as pool:
+        parent = pool.submit(get)
+        redis.await_waiters(1)
+        child = multiprocessing.get_context("fork").Process(target=get)
+        child.start()
+        redis.await_waiters(2)
+        redis("CACHE.SETJ", "k", 1, 60, "TOKEN", token)
+        parent.result()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
