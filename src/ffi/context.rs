@@ -150,12 +150,6 @@ impl<'a> Context<'a> {
         unsafe { api!(RedisModule_ReplicateVerbatim)(self.raw) };
     }
 
-    /// Aborts `WATCH` and sends tracking invalidations for a key that was changed in place.
-    pub fn signal_change(&mut self, key: Arg) {
-        // SAFETY: the context and the key outlive the call.
-        unsafe { api!(RedisModule_SignalModifiedKey)(self.raw, key.raw()) };
-    }
-
     /// Raises a keyspace notification. Other modules may change keys in answer.
     pub fn notify(&mut self, class: EventClass, event: &CStr, key: Arg) {
         let class: c_int = match class {

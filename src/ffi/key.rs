@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering;
 
 use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
@@ -227,6 +228,19 @@ impl Drop for Key<'_> {
 }
 
 impl KeyMut<'_> {
+    /// Closes the key without aborting `WATCH` or sending invalidations. Opening it to read and signalling a
+    /// change afterwards would do the same, but for a second look-up.
+    pub fn close_unchanged(self) {
+        let options = super::load::OPTIONS.load(Ordering::Relaxed);
+        // SAFETY: a key is open only under the lock. The server reads the module's options as it closes a key.
+        unsafe {
+            let (ctx, set_options) = (Context::detached().raw, api!(RedisModule_SetModuleOptions));
+            set_options(ctx, (options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED).cast_signed());
+            drop(self);
+            set_options(ctx, options.cast_signed());
+        }
+    }
+
     /// Replaces whatever is there, as `SET` does: the expiry goes, and a native value is unlinked.
     pub fn set_string(&mut self, value: Arg) {
         // SAFETY: the key is open to write, and the server retains or copies the string.

@@ -1,6 +1,7 @@
 //! The module's entry point.
 
 use std::ffi::{CStr, c_int};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
@@ -9,6 +10,9 @@ use super::{Arg, Context, ERR, OK, guard};
 
 /// Without it Valkey refuses `CLUSTER MIGRATESLOTS`. Redis has no such option.
 const VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
+
+/// The options that the module set as it loaded.
+pub(super) static OPTIONS: AtomicU32 = AtomicU32::new(0);
 
 pub trait Module {
     const NAME: &'static CStr;
@@ -77,6 +81,7 @@ unsafe fn prepare<'a>(ctx: *mut RedisModuleCtx) -> Result<Setup<'a>, String> {
         let options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
             | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
             | if valkey { VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION } else { 0 };
+        OPTIONS.store(options, Ordering::Relaxed);
         api!(RedisModule_SetModuleOptions)(ctx, options.cast_signed());
         let ctx = Context::new(ctx);
         ctx.detach();

@@ -1,7 +1,5 @@
 //! The steps around every command on a filter's key: open it, let the core decide, then store, replicate
 //! and announce what the journal says.
-//!
-//! The key is opened to read and changed in place, so a command that changes nothing aborts no `WATCH`.
 
 use std::ffi::CStr;
 use std::thread;
@@ -43,7 +41,38 @@ pub struct Work {
     pub made: Option<Box<Filter>>,
 }
 
-/// Runs a primary's decision. `items` are those that it may add, and `event` is raised if it did anything.
+/// Lets `body` change or replace the key's filter. If its journal shows a change, watchers and
+/// tracking clients are told.
+#[inline]
+pub fn change<R>(
+    ctx: &mut Context,
+    name: Arg,
+    work: &mut Work,
+    body: impl FnOnce(Option<&mut Filter>, &mut Work) -> Result<R, FilterError>,
+) -> Result<R> {
+    let mut key = ctx.open_to_write(name, Touch::Write);
+    if key.native::<Filter>().is_none() {
+        key.close_unchanged();
+        // Only a read can tell every foreign type from a missing key.
+        open(ctx, name, Touch::Peek, |_| Ok(()))?;
+        key = ctx.open_to_write(name, Touch::Peek);
+    }
+    let result = body(key.native_mut::<Filter>(), work);
+    if let Some(filter) = work.made.take() {
+        key.set_native::<Filter>(filter);
+    } else if work.journal.is_empty() {
+        key.close_unchanged();
+    }
+    if work.journal.retired.iter().map(Bloom::memory).sum::<usize>() >= LARGE {
+        let retired = std::mem::take(&mut work.journal.retired);
+        // If no thread can be had, dropping the closure frees them here.
+        thread::Builder::new().name("cacheshield-free".into()).spawn(move || drop(retired)).ok();
+    }
+    Ok(result?)
+}
+
+/// Runs a primary's decision and replicates it. `items` are those that it may add, and `event` is raised if it
+/// did anything.
 #[inline]
 pub fn decide<R>(
     ctx: &mut Context,
@@ -53,20 +82,18 @@ pub fn decide<R>(
     body: impl FnOnce(Option<&mut Filter>, &mut Work) -> Result<R, FilterError>,
 ) -> Result<R> {
     let mut work = Work::default();
-    let result = open(ctx, name, Touch::Write, |filter| body(filter, &mut work));
-    let Journal { changes, items: added, trust_changed, .. } = &work.journal;
+    let result = change(ctx, name, &mut work, body);
+    let Journal { ref changes, items: added, .. } = work.journal;
     for &change in changes {
         replicate(ctx, name, change, &[]);
     }
     // An add that needed no decision goes on as it came, which costs least. A replica may lack the aliases.
-    if *added > 0 && *added == items.len() && changes.is_empty() && ctx.command_name().starts_with(b"cache.")
-    {
+    if added > 0 && added == items.len() && changes.is_empty() && ctx.command_name().starts_with(b"cache.") {
         ctx.replicate_verbatim();
-    } else if *added > 0 {
-        replicate(ctx, name, Change::Add, &items[..*added]);
+    } else if added > 0 {
+        replicate(ctx, name, Change::Add, &items[..added]);
     }
-    if *added > 0 || *trust_changed || !changes.is_empty() {
-        finish(ctx, name, work);
+    if !work.journal.is_empty() {
         ctx.notify(EventClass::Module, event, name);
     }
     result
@@ -79,17 +106,4 @@ fn replicate(ctx: &Context, name: Arg, change: Change, items: &[Arg]) {
         [name, VERSION.arg(ctx.lock()), OwnedString::new(&change.encode()).arg()],
         items,
     );
-}
-
-/// Stores a new filter or reports that the old one changed, and frees what was retired.
-pub fn finish(ctx: &mut Context, name: Arg, work: Work) {
-    match work.made {
-        Some(filter) => ctx.open_to_write(name, Touch::Peek).set_native::<Filter>(filter),
-        None => ctx.signal_change(name),
-    }
-    let retired = work.journal.retired;
-    if retired.iter().map(Bloom::memory).sum::<usize>() >= LARGE {
-        // If no thread can be had, dropping the closure frees them here.
-        thread::Builder::new().name("cacheshield-free".into()).spawn(move || drop(retired)).ok();
-    }
 }

@@ -196,11 +196,20 @@ fn only_an_add_that_changes_something_is_a_write() {
     let (mut conn, mut watcher, mut listener) = (server.connect(), server.connect(), server.connect());
     listener.call("SUBSCRIBE __keyspace@0__:f");
     conn.build("f");
-    for (item, aborted) in [("id:1", false), ("new", true)] {
-        watcher.ok("WATCH f");
-        conn.call(("CACHE.BF.ADD f", item));
+    conn.ok("SET string v");
+    for (command, aborted) in [
+        ("ADD f id:1", false),
+        ("RESERVE f 0.1 9", false),
+        ("COMMIT f wrong", false),
+        ("ADD string a", false),
+        ("TRUST missing", false),
+        ("ADD f new", true),
+        ("ADD missing a", true),
+    ] {
+        watcher.ok("WATCH f string missing");
+        conn.raw(format!("CACHE.BF.{command}"));
         watcher.ok("MULTI");
-        assert_eq!(watcher.call("EXEC") == Value::Nil, aborted);
+        assert_eq!(watcher.call("EXEC") == Value::Nil, aborted, "{command}");
     }
     conn.call("CACHE.BF.TRUST f");
     for event in ["begin", "add", "commit", "add", "trust"] {

@@ -12,7 +12,7 @@ fn set_values(conn: &mut Conn, count: u32) {
 
 #[test]
 fn a_filter_that_cannot_fit_is_refused_before_anything_is_allocated_or_evicted() {
-    for policy in ["allkeys-lru", "noeviction"] {
+    for policy in ["allkeys-lru", "volatile-lru", "noeviction"] {
         let server = Server::builder().config(format!("maxmemory 30mb\nmaxmemory-policy {policy}")).start();
         let mut conn = server.connect();
         set_values(&mut conn, 1500);
@@ -39,6 +39,28 @@ fn a_full_cache_that_evicts_can_still_build_and_grow_a_filter() {
                  for i = 0, 30000 do redis.call('CACHE.BF.ADD', 'f', i) end \
                  return redis.call('CACHE.BF.COMMIT', 'f', t)";
     assert_eq!(conn.int(("EVAL", token, 1, "f")), 1);
+}
+
+#[test]
+fn under_a_volatile_policy_only_keys_with_an_expiry_make_room() {
+    let server = Server::builder().config("maxmemory-policy volatile-lru").start();
+    let mut conn = server.connect();
+    set_values(&mut conn, 1000);
+    let limit = used_memory(&mut conn) + 500_000;
+    conn.ok(("CONFIG SET maxmemory", limit));
+    assert!(conn.error("CACHE.BF.RESERVE f 0.01 1000000").starts_with("OOM"));
+    conn.pipeline(ids(0..1000).iter().map(|id| ("EXPIRE", id, 9999)));
+    conn.ok("CACHE.BF.RESERVE f 0.01 1000000");
+}
+
+#[test]
+fn a_builder_that_starts_again_reuses_the_room_of_its_last_attempt() {
+    let server = Server::builder().config("maxmemory 30mb").start();
+    let mut conn = server.connect();
+    conn.build("f");
+    conn.text("CACHE.BF.BEGIN f 0.01 14000000");
+    conn.text("CACHE.BF.BEGIN f 0.01 14000000");
+    eventually("one build is left", || used_memory(&mut conn) < 30 << 20);
 }
 
 #[test]

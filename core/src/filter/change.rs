@@ -69,7 +69,7 @@ impl Change {
     }
 
     /// Applies the change, with the `data` that follows it, to a key's filter if it has one. Answers the filter
-    /// that is to replace it, if any. Of the journal, only the retired filters matter.
+    /// that is to replace it, if any. The journal is not for replicating.
     pub fn apply<'a, M: Memory>(
         self,
         filter: Option<&mut Filter<M>>,
@@ -100,6 +100,7 @@ impl Change {
             (_, Some(filter)) => {
                 self.edit(filter, data, room, journal)?;
                 filter.standing.lapse(Lapse::Restored);
+                journal.trust_changed = true;
                 Ok(None)
             }
         }

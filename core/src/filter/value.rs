@@ -35,6 +35,12 @@ impl<M> Default for Journal<M> {
     }
 }
 
+impl<M> Journal<M> {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.items == 0 && !self.trust_changed
+    }
+}
+
 impl<M: Memory> Filter<M> {
     /// An empty, untrusted filter.
     pub fn create(plan: Plan, room: Room, journal: &mut Journal<M>) -> Result<Self, FilterError> {
@@ -119,6 +125,9 @@ impl<M: Memory> Filter<M> {
         room: Room,
         journal: &mut Journal<M>,
     ) -> Result<(), FilterError> {
+        // A builder that starts again must not be refused for the memory that its last attempt is giving back.
+        let returned: u64 = journal.retired.iter().chain(&self.next).map(Bloom::bytes).sum();
+        let room = Room { free: room.free.saturating_add(returned), ..room };
         journal.retired.extend(self.next.replace(Bloom::new(&plan, room)?));
         journal.changes.push(Change::Begin(plan));
         Ok(())

@@ -111,12 +111,9 @@ pub fn mexists(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 /// Changes a filter as a primary decided it. From anyone else it is held to the limits, and ends trust.
 pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let ((change, data), room) = (parse::apply(Args::new(&args[1..]))?, room::gauge(ctx, ctx.flags()));
-    let mut work = Work::default();
-    let made = slot::open(ctx, args[0], Touch::Write, |filter| {
-        change.apply(filter, bytes(data), room(), &mut work.journal)
+    slot::change(ctx, args[0], &mut Work::default(), |filter, Work { journal, made }| {
+        change.apply(filter, bytes(data), room(), journal).map(|filter| *made = filter.map(Box::new))
     })?;
-    work.made = made.map(Box::new);
-    slot::finish(ctx, args[0], work);
     ctx.replicate_verbatim();
     ctx.replier().ok();
     Ok(())
