@@ -31,6 +31,8 @@ pub struct Data {
     pub keys: u64,
 }
 
+pub const USUAL: Data = Data { size: USUAL_SIZE, keys: USUAL_KEYS };
+
 /// A data set and the way that commands are sent to it.
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -74,6 +76,10 @@ impl Data {
     /// Large values stop at 160 MB for each contender.
     fn new(size: usize, keys: u64) -> Self {
         Self { size, keys: if size > 1024 { keys.min((160 << 20) / size as u64) } else { keys } }
+    }
+
+    pub fn is_large(self) -> bool {
+        self.keys >= 1_000_000
     }
 
     pub fn is_usual(self) -> bool {

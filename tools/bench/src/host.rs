@@ -6,10 +6,16 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::case::Data;
+use crate::job::{Driver, Step};
 use crate::wire::Wire;
 
 /// The slow log would copy the commands that a busy machine happened to interrupt.
 const CONFIG: &str = "maxclients 60000\nslowlog-log-slower-than -1";
+
+/// Each turn moves the growth of the table of keys, and of the table of expiries, a few steps on.
+const CHURN: &str =
+    "for _ = 1, ARGV[1] do redis.call('SET', KEYS[1], '', 'EX', '9') redis.call('DEL', KEYS[1]) end";
 
 /// A server's binary.
 #[derive(Clone)]
@@ -55,6 +61,24 @@ impl Host {
 
     pub fn wire(&self) -> Result<Wire> {
         Wire::connect(self.0.port())
+    }
+
+    /// Fills a database with `data`, by running the steps for each id. Two clients share the work, so the
+    /// server is never idle. It returns once the database's hash tables have finished growing, since until
+    /// then every command does some of that work.
+    pub fn load(&self, db: u8, steps: &[Step], data: Data) -> Result<()> {
+        let load = |ids| Driver::new(self.wire()?, data.size, 1).load(db, steps, ids, 1);
+        std::thread::scope(|scope| {
+            let other = scope.spawn(|| load(0..data.keys / 2));
+            load(data.keys / 2..data.keys).and(other.join().expect("a loader doesn't panic"))
+        })?;
+        let mut wire = self.wire()?;
+        wire.run(&format!("SELECT {db}"))?;
+        let churn = format!("EVALSHA {} 1 scratch {}", wire.load_script(CHURN)?, data.keys / 50);
+        while wire.call::<String>(&format!("DEBUG HTSTATS {db}"))?.contains("rehashing target") {
+            (0..5).try_for_each(|_| wire.run(&churn))?;
+        }
+        Ok(())
     }
 
     pub fn wires(&self, count: usize) -> Result<Vec<Wire>> {

@@ -168,12 +168,12 @@ impl Driver {
         Ok(Cost { cpu: cpu * scale, wall: wall * scale })
     }
 
-    /// Runs a command, untimed, for every id of a data set.
-    pub fn load(&mut self, db: u8, step: Step, ids: std::ops::Range<u64>, width: usize) -> Result<()> {
+    /// Runs commands, untimed, for every id of a data set.
+    pub fn load(&mut self, db: u8, steps: &[Step], ids: std::ops::Range<u64>, width: usize) -> Result<()> {
         self.wire.run(&format!("SELECT {db}"))?;
         let ids: Vec<u64> = ids.collect();
         let mut tokens = vec![Vec::new(); ids.len().div_ceil(width)];
-        self.pass(&[step], &ids, width, self.bulk_depth(width), &mut tokens).map(drop)
+        self.pass(steps, &ids, width, self.bulk_depth(width), &mut tokens).map(drop)
     }
 
     fn bulk_depth(&self, width: usize) -> usize {

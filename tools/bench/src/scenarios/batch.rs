@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{ENTRY, HIT, Run, STRING};
-use crate::case::{PIPELINE, USUAL_KEYS, USUAL_SIZE};
+use crate::case::{PIPELINE, USUAL, USUAL_KEYS, USUAL_SIZE};
 use crate::job::{Driver, Expect, Job, step, stored_ids};
 use crate::profile;
 use crate::report::Target;
@@ -14,9 +14,9 @@ pub fn run(run: &mut Run) -> Result<()> {
     let mut driver = Driver::new(host.wire()?, USUAL_SIZE, 1);
     // Each contender has its own keys, so that none warms the CPU's cache for another.
     for db in [0, 2, 3] {
-        driver.load(db, step(STRING, Expect::Ok), 0..USUAL_KEYS, 1)?;
+        host.load(db, &[step(STRING, Expect::Ok)], USUAL)?;
     }
-    driver.load(1, step(ENTRY, Expect::Positive), 0..USUAL_KEYS, 1)?;
+    host.load(1, &[step(ENTRY, Expect::Positive)], USUAL)?;
     let batch = step(format!("CACHE.MGETLOCK {PIPELINE} $key"), Expect::Each(&HIT));
     let jobs = [
         Job::new("pipelined `GET`", [step("GET $key", Expect::Value)]),

@@ -79,7 +79,7 @@ pub fn run(run: &mut Run) -> Result<()> {
     for data in run.options.grid.data() {
         let host = run.start()?;
         // The keys that only stand by have small values, which load faster.
-        Driver::new(host.wire()?, 1, 1).load(0, step(STRING, Expect::Ok), 0..data.keys, 1)?;
+        host.load(0, &[step(STRING, Expect::Ok)], Data { size: 1, ..data })?;
         let mut driver = Driver::new(host.wire()?, data.size, 1);
         driver.wire.run("CACHE.BF.RESERVE guard 0.01 1000")?;
         driver.wire.run("CACHE.BF.TRUST guard")?;

@@ -13,7 +13,7 @@ pub fn run(run: &mut Run) -> Result<()> {
     for data in run.options.grid.data() {
         let host = run.start()?;
         let mut driver = Driver::new(host.wire()?, data.size, 1);
-        driver.load(0, step(STRING, Expect::Ok), 0..data.keys, 1)?;
+        host.load(0, &[step(STRING, Expect::Ok)], data)?;
         // Redis 7.0 has no IFEQ, so there the native pair is unfenced.
         let fence = if driver.wire.run("SET absent value IFEQ other").is_ok() { " IFEQ $token" } else { "" };
         let native = [

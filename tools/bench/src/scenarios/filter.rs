@@ -83,7 +83,7 @@ impl<'a> Filters<'a> {
         for (_, bf) in self.modules {
             self.driver.load(
                 0,
-                step(format!("{bf}.MADD {bf} $key"), Expect::Each(&Expect::Bit)),
+                &[step(format!("{bf}.MADD {bf} $key"), Expect::Each(&Expect::Bit))],
                 0..items,
                 500,
             )?;

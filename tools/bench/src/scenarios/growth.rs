@@ -79,7 +79,7 @@ impl Crowd {
     fn new(run: &Run, leases: u64) -> Result<Self> {
         let host = run.start()?;
         let mut holder = Driver::new(host.wire()?, USUAL_SIZE, PIPELINE);
-        holder.load(0, step("CACHE.GETLOCK $key LEASE 10m", Expect::Grant), 0..leases, 1)?;
+        holder.load(0, &[step("CACHE.GETLOCK $key LEASE 10m", Expect::Grant)], 0..leases, 1)?;
         // The commands that are timed come from the holder's own connection, which is the harder case.
         Ok(Self { driver: holder, parked: Vec::new(), heirs: host.wires(HEIRS)?, host })
     }

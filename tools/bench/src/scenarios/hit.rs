@@ -15,14 +15,14 @@ pub fn run(run: &mut Run) -> Result<()> {
         let host = run.start()?;
         let mut driver = Driver::new(host.wire()?, data.size, 1);
         driver.wire.run(&format!("FLOOR.SET {}", value(data.size)))?;
-        driver.load(0, step(STRING, Expect::Ok), 0..data.keys, 1)?;
-        driver.load(1, step(ENTRY, Expect::Positive), 0..data.keys, 1)?;
+        host.load(0, &[step(STRING, Expect::Ok)], data)?;
+        host.load(1, &[step(ENTRY, Expect::Positive)], data)?;
         // Contenders that shared strings would warm the CPU's cache for each other, and a module that reads
         // a short string changes its encoding. Many long strings have neither problem, and are slow to load.
-        let shared = data.keys >= 1_000_000 && data.size >= 64;
+        let shared = data.is_large() && data.size >= 64;
         let [ours, floors] = if shared { [0, 0] } else { [2, 3] };
         for db in [ours, floors].into_iter().filter(|&db| db != 0) {
-            driver.load(db, step(STRING, Expect::Ok), 0..data.keys, 1)?;
+            host.load(db, &[step(STRING, Expect::Ok)], data)?;
         }
         let mut jobs = vec![
             Job::new("`GET`", [step("GET $key", Expect::Value)]),
@@ -31,8 +31,9 @@ pub fn run(run: &mut Run) -> Result<()> {
             Job::new("only reply", [step("FLOOR.REPLY $key", HIT)]),
             Job::new("open, reply", [step("FLOOR.OPEN $key", HIT)]).db(floors),
         ];
-        for (db, lease) in (4..).zip(lua::leases(&mut driver.wire)?) {
-            lease.store.into_iter().try_for_each(|step| driver.load(db, step, 0..data.keys, 1))?;
+        // Millions of hashes would double the time and the memory of this case, for the slower Lua peer.
+        for (db, lease) in (4..).zip(lua::leases(&mut driver.wire)?).skip(data.is_large().into()) {
+            host.load(db, &lease.store, data)?;
             jobs.push(Job::new(lease.name, [step(lease.read, HIT)]).db(db));
         }
         let mut memcached = Memcached::start(data.size, data.keys)?;
@@ -57,8 +58,8 @@ pub fn run(run: &mut Run) -> Result<()> {
 }
 
 fn judge(run: &mut Run, case: Case, costs: &[Series]) {
-    let [get, entry, string, floor, open, lua_hash, lua_string, memcached] = costs else {
-        unreachable!("`run` lists eight contenders")
+    let [get, entry, string, floor, open, peers @ ..] = costs else {
+        unreachable!("`run` lists these contenders")
     };
     let label = case.label();
     if case.pipelined() || case.data.is_usual() {
@@ -66,7 +67,7 @@ fn judge(run: &mut Run, case: Case, costs: &[Series]) {
             run.judge(&format!("{name} ÷ `GET`: {label}"), ours.over(get), Target::AtMost(1.5));
         }
     }
-    if case.pipelined() && case.data.is_usual() {
+    if let (true, [lua_hash, lua_string, memcached]) = (case.pipelined() && case.data.is_usual(), peers) {
         for (name, ours) in [("entry", entry), ("string", string)] {
             let (to_get, to_floor) = (ours.over(get), ours.over(floor));
             let measure = format!("{name} ÷ `GET`, or ÷ only reply: {label}");

@@ -7,27 +7,28 @@
 use anyhow::Result;
 
 use super::{FILL, Run, STRING};
+use crate::case::Data;
 use crate::job::{Driver, Expect, Job, step, unused_ids, value};
 use crate::lua;
 use crate::report::{Target, bytes};
 use crate::stats::{Series, figure};
 
 const KEYS: usize = 500;
-const BALLAST: u64 = 20_000;
+const BALLAST: Data = Data { size: 1, keys: 20_000 };
 const SHOWN: [usize; 5] = [30, 100, 300, 1000, 2048];
 
 pub fn run(run: &mut Run) -> Result<()> {
     let host = run.start()?;
     let mut driver = Driver::new(host.wire()?, 1, 10);
     driver.wire.run("DEBUG REPLYBUFFER RESIZING 0")?;
-    driver.load(0, step(STRING, Expect::Ok), 0..BALLAST, 1)?;
+    host.load(0, &[step(STRING, Expect::Ok)], BALLAST)?;
     let mut jobs = vec![
         Job::new("`SET`", [step(STRING, Expect::Ok)]),
         Job::new("**plain fill**", [step("CACHE.SETJ $key $value 1h", Expect::Positive)]),
         Job::new("**entry**", [step("CACHE.GETLOCK $key", Expect::Grant), step(FILL, Expect::Positive)]),
     ];
 
-    // The server's first use of a command, and the end of the ballast's long pipelines, move memory too.
+    // The server's first use of a command moves memory too.
     for job in jobs.iter().chain(&jobs) {
         weigh(&mut driver, job, 30)?;
     }

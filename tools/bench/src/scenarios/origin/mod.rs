@@ -23,6 +23,14 @@ use traffic::{END, FLUSH, PHASES, Request};
 /// Requests that the application can have under way at once.
 const CALLERS: usize = 300;
 
+/// The seconds that one point of the picture covers.
+const MOMENT: f64 = 0.25;
+
+/// The start of each moment in a span.
+fn moments(from: f64, to: f64) -> impl Iterator<Item = f64> {
+    (0..((to - from) / MOMENT) as u32).map(move |i| from + f64::from(i) * MOMENT)
+}
+
 /// What happened in one run. Times are seconds from its start.
 struct Trace {
     name: &'static str,
@@ -60,6 +68,8 @@ pub fn run(run: &mut Run) -> Result<()> {
             run.report.put(&title, &row, "origin queries", queries);
             run.report.put(&title, &row, "most at once", peak);
             run.report.put(&title, &row, "caller p99, ms", figure(trace.p99(from, to)));
+            let worst = moments(from, to).map(|at| trace.p99(at, at + MOMENT)).fold(0.0, f64::max);
+            run.report.put(&title, &row, "worst p99 of a quarter second, ms", figure(worst));
         }
     }
     run.options.plot.as_ref().map_or(Ok(()), |path| plot::draw(path, &title, &traces))

@@ -7,11 +7,9 @@ use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
 use plotters::prelude::*;
 
-use super::Trace;
 use super::traffic::{END, EVENTS, PHASES};
+use super::{MOMENT, Trace, moments};
 
-/// Seconds a point.
-const STEP: f64 = 0.25;
 /// An orange and a blue that colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 2] = [RGBColor(213, 94, 0), RGBColor(0, 114, 178)];
 const GREY: RGBColor = RGBColor(110, 110, 110);
@@ -23,11 +21,15 @@ type Line = (&'static str, Vec<(f64, f64)>);
 pub fn draw(path: &Path, title: &str, traces: &[Trace; 2]) -> Result<()> {
     let lines = |figure: fn(&Trace, f64, f64) -> f64| {
         traces.each_ref().map(|trace| {
-            let starts = (0..(END / STEP) as u32).map(|i| f64::from(i) * STEP);
-            (trace.name, starts.map(|from| (from + STEP / 2.0, figure(trace, from, from + STEP))).collect())
+            (
+                trace.name,
+                moments(0.0, END)
+                    .map(|from| (from + MOMENT / 2.0, figure(trace, from, from + MOMENT)))
+                    .collect(),
+            )
         })
     };
-    let rates = lines(|trace, from, to| trace.load(from, to).0 as f64 / STEP);
+    let rates = lines(|trace, from, to| trace.load(from, to).0 as f64 / MOMENT);
     let peaks = lines(|trace, from, to| trace.load(from, to).1 as f64);
     let p99s = lines(|trace, from, to| trace.p99(from, to).max(0.1));
 

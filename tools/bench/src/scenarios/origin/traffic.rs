@@ -9,12 +9,12 @@ pub const PRODUCTS: i32 = 10_000;
 pub const HOT: i32 = 0;
 
 pub const HOT_EXPIRY: f64 = 5.0;
-pub const MASS_EXPIRY: f64 = 10.0;
+pub const MASS_EXPIRY: f64 = 12.0;
 pub const FLUSH: f64 = 24.0;
 const SCAN: std::ops::Range<f64> = 36.0..40.0;
 pub const END: f64 = 45.0;
 
-/// Names and spans. The first starts early, since early refresh acts before the expiry.
+/// Names and spans. Those of an expiry start early, since early refresh acts before it.
 pub const PHASES: [(&str, f64, f64); 5] = [
     ("steady", 0.0, HOT_EXPIRY - 3.0),
     ("hot key expires", HOT_EXPIRY - 3.0, MASS_EXPIRY - 1.0),
