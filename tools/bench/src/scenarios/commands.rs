@@ -10,8 +10,8 @@ use crate::report::{bytes, count};
 use crate::stats::{Series, interleave};
 use crate::wire::Wire;
 
-/// The internal command that replicas and the AOF get.
-const NOT_FOR_CLIENTS: &str = "CACHE.APPLY";
+/// The ending of the internal commands that replicas and the AOF get.
+const NOT_FOR_CLIENTS: &str = ".APPLY";
 
 /// The commands that carry a value, which run at every size.
 fn with_values() -> Vec<Job> {
@@ -84,6 +84,7 @@ pub fn run(run: &mut Run) -> Result<()> {
         driver.wire.run("CACHE.BF.RESERVE guard 0.01 1000")?;
         driver.wire.run("CACHE.BF.TRUST guard")?;
         let mut jobs = with_values();
+        let valued = jobs.len();
         if data.size == USUAL_SIZE {
             jobs.extend(others());
             check_coverage(&mut driver.wire, &jobs)?;
@@ -96,13 +97,9 @@ pub fn run(run: &mut Run) -> Result<()> {
                 driver.run(&jobs[i], &unused_ids(case.round().div_ceil(4)))
             })?;
             let (title, column) = place(data, run.name, case.pipelined());
-            for (job, cost) in jobs.iter().zip(Series::each(&samples, |cost| cost.cpu)) {
-                run.report.put(
-                    &title,
-                    &[("command", &job.name), ("value", &bytes(data.size))],
-                    &column,
-                    cost,
-                );
+            for (i, (job, cost)) in jobs.iter().zip(Series::each(&samples, |cost| cost.cpu)).enumerate() {
+                let size = if i < valued { bytes(data.size) } else { String::new() };
+                run.report.put(&title, &[("command", &job.name), ("value", &size)], &column, cost);
             }
         }
     }
@@ -120,7 +117,9 @@ fn place(data: Data, server: &str, pipelined: bool) -> (String, String) {
 /// A command that the module gains must get a row here.
 fn check_coverage(wire: &mut Wire, jobs: &[Job]) -> Result<()> {
     let commands: Vec<String> = wire.call("COMMAND LIST FILTERBY MODULE cacheshield")?;
-    for command in commands.iter().map(|name| name.to_uppercase()).filter(|name| name != NOT_FOR_CLIENTS) {
+    for command in
+        commands.iter().map(|name| name.to_uppercase()).filter(|name| !name.ends_with(NOT_FOR_CLIENTS))
+    {
         if !jobs.iter().any(|job| job.name.split(['`', ' ']).any(|word| word == command)) {
             bail!("{command} has no benchmark");
         }
