@@ -2,15 +2,25 @@
 
 use std::sync::{Mutex, mpsc};
 use std::thread;
+use std::time::Instant;
 
 use rig::{Reply, State};
 
 use crate::support::*;
 
+/// A read that blocked would answer `wait` too, but only when its 60 seconds were up.
+#[track_caller]
+fn unblocked<T>(read: impl FnOnce() -> T) -> T {
+    let asked = Instant::now();
+    let reply = read();
+    assert!(asked.elapsed().as_secs() < 59, "the read blocked");
+    reply
+}
+
 #[test]
 fn two_callers_on_one_connection_finish_in_one_load() {
     let (_server, mut shared) = start();
-    let replies = shared.pipeline([WAIT, WAIT]);
+    let replies = unblocked(|| shared.pipeline([WAIT, WAIT]));
     assert_eq!(shapes(&replies), ["miss +token", "wait"]);
     assert!(shared.fill("k", "v", &replies[0].read().token()));
     assert_eq!((shared.see(WAIT).as_str(), shared.stat("grants")), ("hit v", 1));
@@ -21,10 +31,8 @@ fn loaders_that_need_each_others_keys_never_block() {
     let (server, mut a) = start();
     let mut b = server.connect();
     let (token_a, token_b) = (a.grant("a"), b.grant("b"));
-    a.send("CACHE.GETLOCK b WAIT 60s");
-    b.send("CACHE.GETLOCK a WAIT 60s");
-    assert_eq!([a.hear(), b.hear()], ["wait", "wait"]);
-    assert_left(a.detail("a", "lease_ms"), 10 * MINUTE);
+    assert_eq!(unblocked(|| a.see("CACHE.GETLOCK b WAIT 60s")), "wait");
+    assert_eq!(unblocked(|| b.see("CACHE.GETLOCK a WAIT 60s")), "wait");
     assert!(a.fill("a", "v", &token_a) && b.fill("b", "v", &token_b));
 }
 
@@ -45,10 +53,7 @@ fn a_holder_blocks_again_only_once_its_token_is_used_or_its_time_is_up() {
         if voided {
             other.int("DEL mine");
         }
-        // Had it blocked, it would time out after the rig's patience or answer a minute late.
-        holder.send(WAIT);
-        assert_eq!(holder.hear(), "wait");
-        assert_left(other.detail("k", "lease_ms"), 10 * MINUTE);
+        assert_eq!(unblocked(|| holder.see(WAIT)), "wait");
 
         other.int(ending.replace('$', &mine));
         outlast(1);
