@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 use tempfile::NamedTempFile;
 
 /// Products have the ids below this.
-pub const PRODUCTS: u64 = 600;
+pub const PRODUCTS: u64 = 250;
 pub const ORDERS: u64 = 120_000;
 pub const CONNECTIONS: usize = 4;
 
