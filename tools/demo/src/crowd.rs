@@ -1,6 +1,5 @@
 //! Runs many callers at once, each on its own thread and connection, and measures what they cause.
 
-use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,6 +10,8 @@ use rig::{Conn, Server};
 use crate::origin::{Load, Origin};
 
 pub const CALLERS: usize = 300;
+/// Time for every thread to be started before the first request is due.
+const LEAD_IN: Duration = Duration::from_millis(300);
 
 /// A server, and the origin behind it.
 pub struct Stage {
@@ -41,13 +42,13 @@ impl Stage {
     ) -> Outcome {
         let mut director = self.server.connect();
         director.ok("FLUSHALL");
-        let starting_line = Barrier::new(CALLERS + 1);
+        let connections: Vec<_> = (0..CALLERS).map(|_| self.server.connect()).collect();
+        prepare(&mut director);
+        let start = Instant::now() + LEAD_IN;
         let caller = |seed: usize, mut cache: Conn| {
             let requests = plan(&mut StdRng::seed_from_u64(seed as u64));
-            starting_line.wait();
-            let start = Instant::now();
             let timed = requests.into_iter().map(|(due, id)| {
-                thread::sleep(due.saturating_sub(start.elapsed()));
+                thread::sleep((start + due).saturating_duration_since(Instant::now()));
                 let asked = Instant::now();
                 assert_eq!(read(&mut cache, id).as_deref(), self.origin.truth(id), "product {id}");
                 asked.elapsed()
@@ -55,12 +56,10 @@ impl Stage {
             timed.collect::<Vec<_>>()
         };
 
-        let connections: Vec<_> = (0..CALLERS).map(|_| self.server.connect()).collect();
-        prepare(&mut director);
         let mut latencies: Vec<_> = thread::scope(|scope| {
             let spawn = |(seed, cache)| scope.spawn(move || caller(seed, cache));
             let callers: Vec<_> = connections.into_iter().enumerate().map(spawn).collect();
-            starting_line.wait();
+            thread::sleep(start.saturating_duration_since(Instant::now()));
             meanwhile(&mut director);
             callers.into_iter().flat_map(|caller| caller.join().expect("every answer is right")).collect()
         });

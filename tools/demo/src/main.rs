@@ -10,21 +10,22 @@ use std::time::Instant;
 use rig::Server;
 
 use crate::crowd::{CALLERS, Outcome, Stage};
-use crate::origin::{CONNECTIONS, ORDERS, Origin, PRODUCTS};
+use crate::origin::{BEST_SELLER, CONNECTIONS, ORDERS, Origin, PRODUCTS};
 use crate::scenes::{SCENES, Scene};
 
 fn main() -> rusqlite::Result<()> {
     let stage = Stage { server: Server::start(), origin: Origin::create()? };
-    let asked = Instant::now();
-    stage.origin.query(0);
-    let alone = asked.elapsed();
+    let [usual, slowest] = [PRODUCTS - 1, BEST_SELLER].map(|id| {
+        let asked = Instant::now();
+        stage.origin.query(id);
+        asked.elapsed()
+    });
     stage.origin.take_load();
 
     let (flavor, (major, minor)) = (stage.server.flavor(), stage.server.version());
     println!("{CALLERS} callers read reports on {PRODUCTS} products through {flavor:?} {major}.{minor}.");
-    println!(
-        "The origin is SQLite, on {CONNECTIONS} connections. A report scans {ORDERS} orders, in {alone:.1?}."
-    );
+    println!("The origin is SQLite, on {CONNECTIONS} connections. A report scans {ORDERS} orders.");
+    println!("That takes {usual:.1?}, or {slowest:.1?} for the best seller.");
     for play in SCENES {
         print(&play(&stage));
     }

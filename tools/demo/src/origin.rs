@@ -9,10 +9,13 @@ use tempfile::NamedTempFile;
 
 /// Products have the ids below this.
 pub const PRODUCTS: u64 = 250;
+/// It has half of all orders, so its report is the slowest.
+pub const BEST_SELLER: u64 = 0;
 pub const ORDERS: u64 = 120_000;
 pub const CONNECTIONS: usize = 4;
 
-const REPORT: &str = "SELECT product, count(*) || ' orders, ' || sum(cents) || ' cents' FROM orders";
+const REPORT: &str =
+    "SELECT product, count(DISTINCT buyer) || ' buyers, ' || sum(cents) || ' cents' FROM orders";
 
 pub struct Origin {
     /// Callers queue for a connection, as they would in an application's pool.
@@ -37,9 +40,10 @@ impl Origin {
         let file = NamedTempFile::new().expect("a temporary file");
         let db = Connection::open(file.path())?;
         db.execute_batch(&format!(
-            "CREATE TABLE orders (product INTEGER, cents INTEGER);
+            "CREATE TABLE orders (product INTEGER, buyer INTEGER, cents INTEGER);
              WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {ORDERS})
-             INSERT INTO orders SELECT i % {PRODUCTS}, i * 7919 % 10007 FROM n;"
+             INSERT INTO orders
+             SELECT iif(i % 2, {BEST_SELLER}, i / 2 % {PRODUCTS}), i * 7919 % 50021, i % 9973 FROM n;"
         ))?;
         let reports = db
             .prepare(&format!("{REPORT} GROUP BY product"))?

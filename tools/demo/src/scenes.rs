@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rig::Conn;
 
 use crate::crowd::{Outcome, Request, Stage};
-use crate::origin::{CONNECTIONS, Origin, PRODUCTS};
+use crate::origin::{BEST_SELLER, CONNECTIONS, Origin, PRODUCTS};
 use crate::readers::{FILTER, cache_aside, key, with_lease};
 
 pub struct Scene {
@@ -31,23 +31,23 @@ fn setex(cache: &mut Conn, id: u64, report: &str) {
     cache.ok(("SETEX", key(id), 600, report));
 }
 
-/// Ten requests a second for random products.
+/// Ten requests a second for random products, other than the best seller.
 fn browse(rng: &mut StdRng, seconds: u64) -> Vec<Request> {
     let first = rng.random_range(0..100);
     (0..seconds * 10)
-        .map(|n| (Duration::from_millis(first + n * 100), rng.random_range(0..PRODUCTS)))
+        .map(|n| (Duration::from_millis(first + n * 100), rng.random_range(1..PRODUCTS)))
         .collect()
 }
 
 fn stampede(stage: &Stage) -> Scene {
     let origin = &stage.origin;
-    let plan = |_: &mut StdRng| vec![(Duration::ZERO, 1)];
+    let plan = |_: &mut StdRng| vec![(Duration::ZERO, BEST_SELLER)];
     let plain = stage.run(plan, nothing, nothing, |cache, id| cache_aside(cache, origin, id, setex));
     let leased = stage.run(plan, nothing, nothing, |cache, id| {
         with_lease(cache, origin, id, &format!("CACHE.GETLOCK {} WAIT 5s", key(id)))
     });
     Scene {
-        title: "Stampede: every caller wants the same missing key",
+        title: "Stampede: every caller wants the best seller, which is not cached",
         sides: [("GET, SETEX".into(), plain), ("GETLOCK WAIT".into(), leased)],
     }
 }
