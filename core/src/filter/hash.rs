@@ -62,7 +62,7 @@ pub(super) const GROUP: usize = 128;
 ///
 /// Each step (hashing, prefetching, testing, answering) is one tight loop over the group. A prefetch may need
 /// a page-table walk, and a processor overlaps only the walks that are within a few hundred instructions of
-/// each other: prefetching between answers took twice as long.
+/// each other, so answers must not come between them.
 pub(super) struct Group {
     hashes: ArrayVec<Hash, GROUP>,
     found: [bool; GROUP],

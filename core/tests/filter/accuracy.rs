@@ -165,7 +165,7 @@ fn as_accurate_as_the_bloomfilter_crate_with_a_tenth_more_bits_at_most() {
     }
 }
 
-/// Takes 550 MB and a minute.
+/// Takes 550 MB and some minutes.
 #[test]
 #[ignore = "large: cargo test --release -p cacheshield-core --test filter -- --ignored"]
 fn the_rate_holds_past_two_to_the_32_bits() {
