@@ -1,5 +1,7 @@
 //! Tells the core what the server did to many keys at once, and to connections.
 
+use cacheshield_core::slot::slot_of;
+
 use crate::ffi::{Context, Event};
 use crate::store::slot::UPHEAVALS;
 use crate::store::wake;
@@ -16,7 +18,7 @@ pub fn handle(ctx: &Context, event: Event) {
         Event::Swap(first, second) if first == second => {}
         Event::Swap(first, second) => cache.keys_changed(now, |key| [*first, *second].contains(&key.db)),
         Event::RoleChange => cache.keys_changed(now, |_| true),
-        Event::SlotsLeft(slots) => cache.keys_changed(now, |key| slots.contain(key.name)),
+        Event::SlotsLeft(slots) => cache.keys_changed(now, |key| slots.contain(slot_of(key.name))),
         Event::Disconnect(client) => cache.disconnected(*client, now),
     });
 }

@@ -14,6 +14,10 @@ pub enum Error {
     WrongType,
     #[error("OOM command not allowed when used memory > 'maxmemory'.")]
     OutOfMemory,
+    #[error("CROSSSLOT Keys in request don't hash to the same slot")]
+    CrossSlot,
+    #[error("TRYAGAIN Multiple keys request during rehashing of slot")]
+    SlotIsMoving,
     #[error("ERR wrong number of arguments: {0} is missing")]
     Missing(&'static str),
     #[error("ERR option {0} needs a value")]

@@ -18,6 +18,7 @@ pub mod protocol;
 pub mod reply;
 pub mod request;
 pub mod settings;
+pub mod slot;
 pub mod stats;
 pub mod time;
 pub mod token;

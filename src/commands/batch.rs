@@ -1,11 +1,11 @@
 //! `CACHE.MGETLOCK`: the single read, key by key, once it is sure that none of them will fail.
 
-use std::ops::Range;
-
 use cacheshield_core::cache::{Caller, Memory};
-use cacheshield_core::error::Result;
+use cacheshield_core::error::{Error, Result};
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
+use cacheshield_core::slot::slot_of;
+use itertools::Itertools;
 
 use super::read::{contend, fetch, try_serve};
 use crate::ffi::{Arg, Context, Touch};
@@ -21,6 +21,9 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let names = parse::batch_keys(&mut args)?;
     let read = parse::batch_read(args, names.len())?;
     let (lock, out, now, flags) = (ctx.lock(), ctx.replier(), now(ctx), ctx.flags());
+    if flags.is_cluster() {
+        check_routing(ctx, names)?;
+    }
     let caller = Caller { client: ctx.client_id(), can_block: false };
     let memory = memory::judge(ctx, flags, names[0]);
     if memory == Memory::Full {
@@ -58,6 +61,15 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-pub fn keys(args: &[Arg]) -> Range<usize> {
-    1..1 + parse::batch_keys(&mut Args::new(args)).map_or(0, <[Arg]>::len)
+/// The server may have routed the command by its first key alone. This does what it does for `MGET`.
+fn check_routing(ctx: &mut Context, names: &[Arg]) -> Result<()> {
+    if !names.iter().map(|name| slot_of(name.bytes())).all_equal() {
+        return Err(Error::CrossSlot);
+    }
+    // While a slot moves, a key that is missing here may be on the other node. One of them settles that.
+    let mut others = names.iter().filter(|name| name.bytes() != names[0].bytes());
+    match others.find(|&&name| ctx.open(name, Touch::Peek).is_missing()) {
+        Some(&missing) if !ctx.serves(&[names[0], missing]) => Err(Error::SlotIsMoving),
+        _ => Ok(()),
+    }
 }

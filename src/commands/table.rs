@@ -61,7 +61,7 @@ pub const COMMANDS: &[Command] = &[
             LIMIT,
             AUTORELEASE,
         ],
-        handler: Handler::with_keys(batch::mgetlock, batch::keys),
+        handler: Handler::new(batch::mgetlock),
     },
     Command {
         name: "CACHE.GET",

@@ -3,7 +3,6 @@
 use std::ffi::{CString, c_char, c_int};
 use std::fmt::Display;
 use std::mem::zeroed;
-use std::ops::Range;
 use std::ptr::{null, null_mut};
 
 use redis_module::raw::{
@@ -26,16 +25,6 @@ impl Handler {
     {
         Self(dispatch::<F, E>)
     }
-
-    /// For a command with a repeated key. `keys` says which of the arguments are keys.
-    pub const fn with_keys<F, E, K>(_run: F, _keys: K) -> Self
-    where
-        F: Fn(&mut Context, &[Arg]) -> Result<(), E> + Copy,
-        E: Display,
-        K: Fn(&[Arg]) -> Range<usize> + Copy,
-    {
-        Self(dispatch_or_find_keys::<F, E, K>)
-    }
 }
 
 unsafe extern "C" fn dispatch<F, E>(
@@ -54,31 +43,6 @@ where
         out.error(&"ERR internal error in cacheshield; see the server's log");
         // Part of a reply may have gone out already, so the client could not trust what follows.
         ctx.close_client(ctx.client_id());
-    }
-    OK
-}
-
-unsafe extern "C" fn dispatch_or_find_keys<F, E, K>(
-    raw: *mut RedisModuleCtx,
-    argv: *mut *mut RedisModuleString,
-    argc: c_int,
-) -> c_int
-where
-    F: Fn(&mut Context, &[Arg]) -> Result<(), E> + Copy,
-    E: Display,
-    K: Fn(&[Arg]) -> Range<usize> + Copy,
-{
-    // SAFETY: as in `dispatch`. The search for keys may run on an I/O thread, so it gets no `Context`.
-    unsafe {
-        if api!(RedisModule_IsKeysPositionRequest)(raw) == 0 {
-            return dispatch::<F, E>(raw, argv, argc);
-        }
-        guard(|| {
-            let args = &Arg::slice(argv, argc)[1..];
-            for index in conjure::<K>()(args).take_while(|&index| index < args.len()) {
-                api!(RedisModule_KeyAtPos)(raw, index as c_int + 1);
-            }
-        });
     }
     OK
 }
@@ -105,8 +69,7 @@ impl Setup<'_> {
             (vec![flags], vec![categories, if command.fast { "fast" } else { "slow" }]);
         categories.extend(category);
         flags.extend(command.fast.then_some("fast"));
-        flags.extend(command.keys().any(|(_, key, _)| key.repeated).then_some("getkeys-api"));
-        let fixed = || command.keys().filter(|(_, key, _)| !key.repeated).map(|(place, ..)| place);
+        let fixed = || command.keys().map(|(place, ..)| place);
         let (first, last) = (fixed().min().unwrap_or(0), fixed().max().unwrap_or(0));
 
         let mut arena = Arena::default();
@@ -157,12 +120,23 @@ impl Setup<'_> {
 }
 
 /// Ends with the zeroed spec that the server looks for.
+///
+/// A counted run of keys is enough for ACLs, but most servers route only by fixed places or by a callback
+/// (`getkeys-api`). They run that callback on their I/O threads in a way that crashes them. So the first
+/// key's place is declared as well, for routing alone, and the handler must check the other keys' slots.
 fn key_specs(command: &Command) -> Vec<RedisModuleCommandKeySpec> {
     // SAFETY: a spec is integers and a pointer that may be null.
     let blank: RedisModuleCommandKeySpec = unsafe { zeroed() };
-    let specs = command.keys().map(|(place, key, usage)| {
+    let starting_at = |place, flags: u32| {
         let mut spec = blank;
-        spec.flags = u64::from(match usage {
+        spec.flags = flags.into();
+        spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+        spec.bs.index.pos = place;
+        spec
+    };
+    let mut specs = Vec::new();
+    for (place, key, usage) in command.keys() {
+        let mut flags = match usage {
             KeyUse::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
             KeyUse::Update => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE,
             KeyUse::ReadAndUpdate => {
@@ -170,20 +144,21 @@ fn key_specs(command: &Command) -> Vec<RedisModuleCommandKeySpec> {
                     | raw::REDISMODULE_CMD_KEY_ACCESS
                     | raw::REDISMODULE_CMD_KEY_UPDATE
             }
-        });
-        spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+        };
         if key.repeated {
-            spec.bs.index.pos = place - 1;
-            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
-            (spec.fk.keynum.firstkey, spec.fk.keynum.keystep) = (1, 1);
-        } else {
-            spec.bs.index.pos = place;
-            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
-            spec.fk.range.keystep = 1;
+            let mut counted = starting_at(place - 1, flags);
+            counted.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
+            (counted.fk.keynum.firstkey, counted.fk.keynum.keystep) = (1, 1);
+            specs.push(counted);
+            flags |= raw::REDISMODULE_CMD_KEY_NOT_KEY;
         }
-        spec
-    });
-    specs.chain([blank]).collect()
+        let mut single = starting_at(place, flags);
+        single.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+        single.fk.range.keystep = 1;
+        specs.push(single);
+    }
+    specs.push(blank);
+    specs
 }
 
 /// Keeps alive what the C description of a command points to.

@@ -161,9 +161,9 @@ impl<'a> Context<'a> {
         unsafe { api!(RedisModule_NotifyKeyspaceEvent)(self.raw, class, event.as_ptr(), key.raw()) };
     }
 
-    /// Whether this node would serve `key` rather than redirect a client.
-    pub fn serves(&mut self, key: Arg) -> bool {
-        self.call(c"EXISTS", c"v", &[key]).is_ok()
+    /// Whether this node would serve `keys`, which share a slot, rather than redirect the client.
+    pub fn serves(&mut self, keys: &[Arg]) -> bool {
+        self.call(c"EXISTS", c"v", keys).is_ok()
     }
 
     /// Whether the server would refuse a write to `key` for memory. It runs a write of no bytes to find out.

@@ -9,7 +9,7 @@ use redis_module::raw::{
     self, RedisModuleCtx, RedisModuleEvent, RedisModuleSlotRange, RedisModuleSlotRangeArray,
 };
 
-use super::{Context, OK, OwnedString, Setup, conjure, guard};
+use super::{Context, OK, Setup, conjure, guard};
 
 pub enum Event<'a> {
     /// One database, or all of them, is about to be emptied.
@@ -25,10 +25,8 @@ pub enum Event<'a> {
 pub struct Slots<'a>(&'a [RedisModuleSlotRange]);
 
 impl Slots<'_> {
-    pub fn contain(&self, key: &[u8]) -> bool {
-        // SAFETY: the string outlives the call. A server that moves slots this way has the function.
-        let slot = unsafe { api!(RedisModule_ClusterKeySlot)(OwnedString::new(key).arg().raw()) };
-        self.0.iter().any(|range| (range.start.into()..=range.end.into()).contains(&slot))
+    pub fn contain(&self, slot: u16) -> bool {
+        self.0.iter().any(|range| (range.start..=range.end).contains(&slot))
     }
 }
 

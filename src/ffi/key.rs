@@ -63,6 +63,8 @@ impl Context<'_> {
         let open = |&name| {
             // SAFETY: the batch holds the borrow. Opening a key again leaves its value in place, since the
             // clock stands still in a command, and a string is re-encoded before it can have a second handle.
+            // Like any holder of two keys, it relies on other modules not writing from a `keymiss` or
+            // `expired` notification, which the API tells them not to do.
             let mut key = unsafe { self.handle(name, raw::REDISMODULE_READ, touch) };
             key.string();
             key
@@ -186,7 +188,7 @@ impl Key<'_> {
 
     /// Changes made through a key that was opened to read are neither replicated nor announced.
     pub fn native_mut<T: Native>(&mut self) -> Option<&mut Value<T>> {
-        // SAFETY: as in `native`, and this is the only handle.
+        // SAFETY: as in `native`, and no other handle is lent out meanwhile.
         self.pointer::<T>().map(|value| unsafe { &mut *T::Owned::target(value) })
     }
 

@@ -2,8 +2,8 @@
 //!
 //! Three rules carry the safety arguments in these files:
 //!
-//! - The server runs a callback with its global lock held, except for a type's `free` and the search for a
-//!   command's keys. A [`Lock`] proves that it is held.
+//! - The server runs a callback with its global lock held, except for a type's `free`.
+//!   A [`Lock`] proves that it is held.
 //! - Whatever can change the keyspace needs `&mut Context`, and an open key holds that borrow. So nothing
 //!   frees or moves a value under a handle.
 //! - Every callback goes through [`guard`], so a panic never unwinds into the server.

@@ -46,7 +46,8 @@ pub struct Param {
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    /// When it is repeated, the parameter before it says how many there are.
+    /// When it is repeated, the parameter before it says how many there are, and in a cluster
+    /// the handler must check every key but the first.
     Key(KeyUse),
     Text,
     Integer,

@@ -57,7 +57,7 @@ fn tick(ctx: &mut Context) {
 /// Fails with the error for the key's waiters, or with none if they should ask another node.
 fn settle(ctx: &mut Context, db: u32, name: Arg) -> Result<(), Option<Error>> {
     // Resharding deletes the keys that it moves. A new marker here would be a second copy of the key.
-    if !ctx.select_db(db) || (ctx.flags().is_cluster() && !ctx.serves(name)) {
+    if !ctx.select_db(db) || (ctx.flags().is_cluster() && !ctx.serves(&[name])) {
         return Err(None);
     }
     Turn::open(ctx, name, Touch::Peek)?.run(ctx, Cache::settle, |_, ()| ());

@@ -1,5 +1,6 @@
 //! Three shards: routing, resharding and failover, with waiters parked.
 
+use cacheshield_core::slot::slot_of;
 use rig::{Cluster, Reply, Server, State, eventually};
 
 use crate::failover::assert_one_reload;
@@ -47,6 +48,8 @@ fn keys_work_with_any_braces_and_only_on_their_own_shard() {
     for command in ["CACHE.GETGUARD {a}k {b}ids 1", "CACHE.MGETLOCK 2 {a}k {b}k"] {
         assert!(conn.error(command).starts_with("CROSSSLOT"), "{command}");
     }
+    let script = "return redis.call('CACHE.MGETLOCK', 2, KEYS[1], '{b}k')";
+    assert!(conn.error(("EVAL", script, "1", "{a}k")).contains("slot"));
     build_filter(&mut conn, "{a}ids");
     assert_eq!(conn.read("CACHE.GETGUARD {a}k {a}ids unknown").state, State::Null);
     assert_eq!(conn.call("CACHE.MGETLOCK 2 {a}k {a}l").items().len(), 2);
@@ -215,4 +218,49 @@ fn a_slot_that_is_taken_by_force_sends_its_waiters_away() {
     cluster.move_slot(slot, from);
     assert_one_reload(&cluster.nodes[from], "{s}k", &herd.token);
     assert!(!is_trusted(&mut herd.loader, "{s}ids"));
+}
+
+#[test]
+fn the_module_and_the_server_agree_on_every_keys_slot() {
+    let cluster = start(0);
+    for key in ["plain", "{}", "x{}y{z}", "{a}", "{a}b", "}{", "{{a}}", "a{b", "", "\u{e9}\0"] {
+        assert_eq!(slot_of(key.as_bytes()), cluster.slot(key), "{key:?}");
+    }
+}
+
+/// The server routes a batch by its first key, so the module must notice that the others are elsewhere.
+#[test]
+fn a_batch_that_is_split_by_a_slot_move_is_told_to_try_again_on_both_nodes() {
+    let cluster = start(0);
+    let (slot, from, to) = route(&cluster, "{a}");
+    let (mut source, mut target) = (cluster.nodes[from].connect(), cluster.nodes[to].connect());
+    for key in ["{a}stays", "{a}moves"] {
+        source.ok(("SET", key, "v"));
+    }
+    cluster.begin_move(slot, to);
+    source.ok(("MIGRATE 127.0.0.1", cluster.nodes[to].port(), "{a}moves", 0, 5000));
+
+    assert!(source.error("CACHE.MGETLOCK 2 {a}stays {a}moves").starts_with("TRYAGAIN"));
+    assert_eq!(source.call("CACHE.MGETLOCK 2 {a}stays {a}stays").items().len(), 2);
+    target.ok("ASKING");
+    assert!(target.error("CACHE.MGETLOCK 2 {a}moves {a}stays").starts_with("TRYAGAIN"));
+    assert_eq!((source.int("DBSIZE"), target.int("DBSIZE")), (1, 1), "a marker was made");
+}
+
+/// A command whose keys are found by a callback crashes Valkey and Redis 8 within a second of this.
+#[test]
+fn batches_are_safe_on_io_threads() {
+    let cluster =
+        Cluster::start(&Server::builder().config("io-threads 3\nappendonly yes\nappendfsync no"), 0);
+    let commands = ["CACHE.MGETLOCK 2 {a}1 {a}2", "CACHE.MGETLOCK 3 {a}1 {a}2", "SET {a}1 v", "SET {a}2 v"];
+    std::thread::scope(|scope| {
+        for _ in 0..12 {
+            scope.spawn(|| {
+                let mut conn = cluster.connect_for("{a}");
+                for _ in 0..50 {
+                    assert_eq!(conn.pipeline(commands.repeat(100))[4].items()[1].read().text(), "v");
+                }
+            });
+        }
+    });
 }

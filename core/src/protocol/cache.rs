@@ -25,8 +25,12 @@ pub fn read<'a, A: AsRef<[u8]>>(args: Args<'a, A>, beta: f64) -> Result<Read<'a>
 
 /// The keys of `MGETLOCK`, from `numkeys` on.
 pub fn batch_keys<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<&'a [A]> {
-    let count =
-        values::number("numkeys", args.bytes("numkeys")?, 1..=MAX_BATCH, "a whole number from 1 to 10000")?;
+    let (given, expected) = (args.bytes("numkeys")?, "a whole number from 1 to 10000");
+    // The server finds no keys behind `+2` or `02`, and so would check no permissions.
+    if given.starts_with(b"+") || given.starts_with(b"0") {
+        return Err(Error::invalid("numkeys", expected, given));
+    }
+    let count = values::number("numkeys", given, 1..=MAX_BATCH, expected)?;
     args.take(count).ok_or(Error::TooFewKeys(count))
 }
 

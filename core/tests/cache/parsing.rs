@@ -63,6 +63,8 @@ fn errors_name_their_cause() {
         (read, "LIMIT db 0", "LIMIT n must be a whole number from 1"),
         (read, &long_name, "LIMIT name must be at most 128 bytes"),
         (batch, "10001 k", "numkeys must be a whole number from 1 to 10000"),
+        (batch, "+1 k", "numkeys must be a whole number"),
+        (batch, "01 k", "numkeys must be a whole number"),
         (batch, "3 a b", "numkeys is 3, but fewer keys follow"),
         (batch, "1 a WAIT 1s", "unknown option 'WAIT'"),
         (setj, "0", "ttl must be at least 1ms"),
