@@ -1,6 +1,6 @@
 //! A cache is normally full. What is served, refused and evicted then.
 
-use rig::{Conn, Reply, Server, State, eventually};
+use rig::{Conn, Reply, Server, State, Value, eventually};
 
 use crate::support::{Herd, fills, lease, snapshot, used_memory};
 
@@ -54,6 +54,22 @@ fn a_full_cache_that_evicts_gives_no_errors() {
         }
         assert!(hits >= 270, "{policy}: {hits} of 300 fills were hit");
     }
+}
+
+/// Evicting a marker doesn't end its load, and the server can't evict the lease book.
+#[test]
+fn loads_that_never_end_stop_being_granted_before_they_stop_other_writes() {
+    let server = Server::builder().config("maxmemory 20mb\nmaxmemory-policy allkeys-lru").start();
+    let mut conn = server.connect();
+    let refused = (0..1000).find(|batch| {
+        let keys: Vec<_> = (0..100).map(|id| format!("{batch}:{id}")).collect();
+        matches!(conn.raw(("CACHE.MGETLOCK 100", keys, "LEASE", "10m")), Value::ServerError(_))
+    });
+    assert!(refused.is_some_and(|batch| batch > 200), "{refused:?}");
+    assert!(conn.error("CACHE.GETLOCK k").starts_with("OOM"));
+    churn(&mut conn, "other", 10 * CAPACITY);
+    conn.ok("SET k v");
+    assert_eq!(conn.read("CACHE.GETLOCK k").state, State::Hit);
 }
 
 #[test]

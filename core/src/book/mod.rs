@@ -63,6 +63,12 @@ impl Book {
         self.leases
     }
 
+    /// Roughly what records and loads take. Waiters are bounded by the server's limit on clients.
+    pub fn bytes(&self) -> usize {
+        self.records.bytes()
+            + self.loads.len() * 2 * (size_of::<Load>() + size_of::<(Instant, Serial, Alarm)>())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.records.len() + self.limits.uses().len() + self.loads.len() + self.holders.len() == 0
             && self.autoreleased.len() + self.waiting.len() + self.alarms.len() + self.leases == 0

@@ -36,6 +36,8 @@ pub(crate) struct Record {
     pub alarm: Option<Instant>,
     /// Longest waiting first.
     pub waiters: BTreeMap<Serial, Waiter>,
+    /// How many of them would take a stale value.
+    pub stale_takers: u32,
     /// Something ended, and the key must be read before its waiters can be decided.
     pub unsettled: bool,
 }
@@ -78,11 +80,17 @@ pub(crate) struct Records {
     index: HashTable<(u64, RecordId)>,
     /// Keyed, since whoever calls a user's service chooses the names.
     hasher: RandomState,
+    name_bytes: usize,
 }
 
 impl Records {
     pub fn len(&self) -> usize {
         self.slab.len()
+    }
+
+    /// Roughly, with the tables' spare room.
+    pub fn bytes(&self) -> usize {
+        self.len() * (size_of::<Record>() + 64) + self.name_bytes
     }
 
     pub fn find(&self, key: KeyRef) -> Place {
@@ -107,14 +115,17 @@ impl Records {
             hold_until: None,
             alarm: None,
             waiters: BTreeMap::new(),
+            stale_takers: 0,
             unsettled: false,
         }));
+        self.name_bytes += key.name.len();
         self.index.insert_unique(hash, (hash, id), |&(hash, _)| hash);
         id
     }
 
     pub fn remove(&mut self, id: RecordId) {
         let record = self.slab.remove(id);
+        self.name_bytes -= record.name.len();
         if let Ok(entry) = self.index.find_entry(record.hash, |&(_, other)| other == id) {
             entry.remove();
         }

@@ -16,6 +16,7 @@ impl Book {
         record
             .waiters
             .insert(serial, Waiter { client, read: read.to_owned(), deadline, fence: record.fence });
+        record.stale_takers += u32::from(!read.fresh_only);
         self.waiting.insert(client, (id, serial));
         self.alarms.insert((deadline, serial), Alarm::WaitEnd(client));
     }
@@ -24,6 +25,7 @@ impl Book {
     pub fn dequeue(&mut self, client: ClientId) -> Option<RecordId> {
         let (id, serial) = take(&mut self.waiting, &client)?;
         let waiter = self.records[id].waiters.remove(&serial)?;
+        self.records[id].stale_takers -= u32::from(!waiter.read.fresh_only);
         self.alarms.remove(&(waiter.deadline, serial));
         Some(id)
     }

@@ -56,7 +56,7 @@ pub struct Visit<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     Room,
-    /// Over `maxmemory`, with nothing to evict.
+    /// Over `maxmemory` with nothing to evict, or see [`Cache::outgrows`].
     Full,
 }
 
@@ -122,6 +122,12 @@ impl Cache {
 
     pub fn limits(&self) -> impl ExactSizeIterator<Item = LimitUse<'_>> {
         self.book.limits.uses()
+    }
+
+    /// Whether the book takes more than its share of `maxmemory`. A server can't evict it, so without a
+    /// bound, loads that never end would push out every key and then stop all writes.
+    pub fn outgrows(&self, maxmemory: u64) -> bool {
+        self.book.bytes() as u64 > maxmemory / 2
     }
 
     /// Whether the book holds nothing at all.

@@ -95,8 +95,11 @@ impl Turn<'_> {
                 look(&self.header.content, &read, self.now, self.cache.settings.delta, &mut self.cache.rng);
             match self.decide(look, &read, client) {
                 Ok(Reply { state: State::Wait, .. }) => {
-                    // With a lease out and nothing to serve, the rest of the queue stays too.
-                    if self.header.content == Content::Marker && self.cache.book.records[id].lease.is_some() {
+                    // With a lease out and nothing that any of them would take, the rest stay too.
+                    let record = &self.cache.book.records[id];
+                    if record.lease.is_some()
+                        && (self.header.content == Content::Marker || record.stale_takers == 0)
+                    {
                         break;
                     }
                 }
