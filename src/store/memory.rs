@@ -33,7 +33,8 @@ pub fn judge(ctx: &mut Context, flags: Flags, key: Arg) -> Memory {
 #[cold]
 fn cannot_evict(ctx: &mut Context, key: Arg) -> bool {
     static REFUSED: Recent<bool> = Recent(Locked::new(None));
-    REFUSED.get(ctx, 1, |ctx| ctx.refuses_writes(key))
+    // A refusal is asked for again, since Redis 8 fails to evict for one command now and then.
+    REFUSED.get(ctx, 1, |ctx| ctx.refuses_writes(key)) && ctx.refuses_writes(key)
 }
 
 fn book_is_too_large(ctx: &mut Context) -> bool {
