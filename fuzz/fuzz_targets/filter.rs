@@ -6,7 +6,7 @@ use cacheshield_core::filter::{BLOCK_BYTES, Change, Filter, Heap, Journal, Room,
 use cacheshield_fuzz::within_budget;
 
 /// Changes allocate what they name, as `RESERVE` does, so they get a small server.
-const ROOM: Room = Room { cap: 1 << 16, free: 1 << 16, evictable: 0 };
+const ROOM: Room = Room { cap: 1 << 16, free: 1 << 16, ..Room::UNLIMITED };
 
 /// The next piece of the input. Its first byte gives its length in `unit`s.
 fn piece<'a>(input: &mut &'a [u8], unit: usize) -> Option<&'a [u8]> {

@@ -2,9 +2,13 @@
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Defrag;
 use super::prefetch::{LINE, prefetch};
+
+/// How many lines exist. They are freed on other threads too.
+static HELD: AtomicU64 = AtomicU64::new(0);
 
 /// The allocator promises no alignment to speak of, so the allocation has a line to spare.
 #[derive(Debug)]
@@ -20,19 +24,26 @@ pub struct Lines {
 unsafe impl Send for Lines {}
 
 impl Lines {
+    /// The bytes of all that exist.
+    pub fn total_bytes() -> u64 {
+        HELD.load(Ordering::Relaxed) * LINE as u64
+    }
+
     pub fn try_zeroed(len: usize) -> Option<Self> {
-        let (bytes, len) = (len.checked_add(1)?.checked_mul(LINE)?, len.try_into().ok()?);
+        let (bytes, len) = (len.checked_add(1)?.checked_mul(LINE)?, u32::try_from(len).ok()?);
         // SAFETY: either way the allocation has `bytes` zeroed bytes, a line more than `len` needs.
         unsafe {
             let base = match optional_api!(RedisModule_TryCalloc) {
                 // Fresh pages are zero already, and cost nothing until they are written.
                 Some(calloc) => NonNull::new(calloc(1, bytes))?,
+                // Redis 7.0 aborts when `Calloc` fails, and zeroing a large filter by hand would stall it for
+                // seconds. So it is asked only for memory that it has just been able to give.
                 None => {
-                    let base = NonNull::new(api!(RedisModule_TryAlloc)(bytes))?;
-                    base.cast::<u8>().write_bytes(0, bytes);
-                    base
+                    api!(RedisModule_Free)(NonNull::new(api!(RedisModule_TryAlloc)(bytes))?.as_ptr());
+                    NonNull::new(api!(RedisModule_Calloc)(1, bytes))?
                 }
             };
+            HELD.fetch_add(len.into(), Ordering::Relaxed);
             Some(Self::within(base, len))
         }
     }
@@ -82,6 +93,7 @@ impl Lines {
 
 impl Drop for Lines {
     fn drop(&mut self) {
+        HELD.fetch_sub(self.len.into(), Ordering::Relaxed);
         // SAFETY: the allocation is ours, and is freed once.
         unsafe { api!(RedisModule_Free)(self.base()) }
     }

@@ -66,7 +66,7 @@ pub use self::lines::Lines;
 pub use self::load::{Module, Setup, on_load};
 pub use self::lock::{Lock, Locked};
 pub use self::reply::Replier;
-pub use self::report::Report;
+pub use self::report::{Report, databases};
 pub use self::spec::{Access, Command, KeyUse, Param};
 pub use self::string::{Arg, OwnedString, Word};
 pub use self::timer::Timer;

@@ -5,7 +5,17 @@ use std::ptr::null_mut;
 
 use redis_module::raw::RedisModuleServerInfoData;
 
-use super::{Lock, c_string};
+use super::{Context, Lock, c_string};
+
+/// How many databases the server has.
+pub fn databases(_: Lock) -> u32 {
+    // SAFETY: the lock is held, and the module has loaded.
+    let mut ctx = unsafe { Context::detached() };
+    let selected = ctx.db();
+    let count = (0..).take_while(|&db| ctx.select_db(db)).count();
+    ctx.select_db(selected);
+    count as u32
+}
 
 pub struct Report(*mut RedisModuleServerInfoData);
 

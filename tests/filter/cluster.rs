@@ -1,6 +1,6 @@
 //! Filters in a cluster.
 
-use rig::{Cluster, Server, State, eventually};
+use rig::{Cluster, Server, State, Value, eventually};
 
 use crate::{Filters, digest};
 
@@ -49,9 +49,10 @@ fn slot_moves_and_failovers_keep_the_bits_and_end_trust() {
     cluster.failover(home + 3);
     cluster.connect_for("{a}ids").assert_lapsed("{a}ids", "restored");
     cluster.nodes[home].await_sync(&cluster.nodes[home + 3]);
-    // A primary ignores a request to fail over from a node that it doesn't yet know as its replica.
-    let (mut promoted, id) = (cluster.nodes[home + 3].connect(), cluster.id(home + 3));
-    eventually("the replica is known", || promoted.get::<Vec<String>>(("CLUSTER REPLICAS", &id)).len() == 1);
+    // Nodes refuse a failover to one that they don't yet know as a replica.
+    let id = cluster.id(home + 3);
+    let knows = |node: &Server| matches!(node.connect().raw(("CLUSTER REPLICAS", &id)), Value::Array(replicas) if replicas.len() == 1);
+    eventually("every node knows the new replica", || cluster.nodes.iter().all(knows));
     cluster.failover(home);
     cluster.connect_for("{a}ids").assert_lapsed("{a}ids", "role-change");
 }

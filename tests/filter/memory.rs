@@ -50,7 +50,18 @@ fn under_a_volatile_policy_only_keys_with_an_expiry_make_room() {
     conn.ok(("CONFIG SET maxmemory", limit));
     assert!(conn.error("CACHE.BF.RESERVE f 0.01 1000000").starts_with("OOM"));
     conn.pipeline(ids(0..1000).iter().map(|id| ("EXPIRE", id, 9999)));
+    conn.ok("SELECT 9");
     conn.ok("CACHE.BF.RESERVE f 0.01 1000000");
+}
+
+#[test]
+fn filters_together_displace_at_most_half_of_a_cache() {
+    let server = Server::builder().config("maxmemory 20mb\nmaxmemory-policy volatile-lru").start();
+    let mut conn = server.connect();
+    conn.pipeline(ids(0..2000).iter().map(|id| ("SETEX", id, 9999, "v".repeat(10_000))));
+    let replies = ["a", "b", "c", "d", "e"].map(|key| conn.raw(("CACHE.BF.RESERVE", key, 0.01, 3_000_000)));
+    assert_eq!(replies.map(|reply| reply.error().is_none()), [true, true, false, false, false]);
+    conn.ok("SET still works");
 }
 
 #[test]

@@ -54,21 +54,25 @@ pub struct Room {
     pub free: u64,
     /// About how much of `maxmemory` the server could free by evicting keys.
     pub evictable: u64,
+    /// What all filters and rebuilds hold already.
+    pub filters: u64,
 }
 
 impl Room {
     /// For replicas and replay, which follow a decision already made.
-    pub const UNLIMITED: Self = Self { cap: u64::MAX, free: u64::MAX, evictable: 0 };
+    pub const UNLIMITED: Self = Self { cap: u64::MAX, free: u64::MAX, evictable: 0, filters: 0 };
 
     /// Whether a filter of `held` bytes may take `more`.
     ///
     /// A cache that evicts is always full, so free memory alone would never let a filter be built or grow
-    /// there. It may displace other keys, but only while it stays within a quarter of what can be evicted.
+    /// there. It may displace other keys, but only while it stays within a quarter of what can be evicted,
+    /// and all filters together within half, which leaves one such filter room for its rebuild.
     pub fn admit(&self, held: u64, more: u64) -> Result<(), FilterError> {
         let bytes = held.saturating_add(more);
+        let modest = bytes <= self.evictable / 4 && self.filters.saturating_add(more) <= self.evictable / 2;
         if bytes > self.cap {
             Err(FilterError::TooLarge { bytes, cap: self.cap })
-        } else if more > self.free && bytes > self.evictable / 4 {
+        } else if more > self.free && !modest {
             Err(FilterError::NoRoom { bytes: more })
         } else {
             Ok(())
@@ -89,11 +93,13 @@ mod tests {
 
     #[test]
     fn only_a_modest_filter_may_displace_other_keys() {
-        let strict = Room { cap: u64::MAX, free: 10, evictable: 0 };
+        let strict = Room { free: 10, ..Room::UNLIMITED };
         assert_eq!(strict.admit(500, 10), Ok(()));
         assert_eq!(strict.admit(0, 11), Err(FilterError::NoRoom { bytes: 11 }));
         let evicting = Room { evictable: 1000, ..strict };
         assert_eq!(evicting.admit(50, 200), Ok(()));
         assert_eq!(evicting.admit(51, 200), Err(FilterError::NoRoom { bytes: 200 }));
+        assert_eq!(Room { filters: 300, ..evicting }.admit(0, 200), Ok(()));
+        assert!(Room { filters: 301, ..evicting }.admit(0, 200).is_err());
     }
 }

@@ -127,7 +127,11 @@ impl<M: Memory> Filter<M> {
     ) -> Result<(), FilterError> {
         // A builder that starts again must not be refused for the memory that its last attempt is giving back.
         let returned: u64 = journal.retired.iter().chain(&self.next).map(Bloom::bytes).sum();
-        let room = Room { free: room.free.saturating_add(returned), ..room };
+        let room = Room {
+            free: room.free.saturating_add(returned),
+            filters: room.filters.saturating_sub(returned),
+            ..room
+        };
         journal.retired.extend(self.next.replace(Bloom::new(&plan, room)?));
         journal.changes.push(Change::Begin(plan));
         Ok(())
