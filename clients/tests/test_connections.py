@@ -36,6 +36,16 @@ def test_waits_beyond_the_connections_follow_the_hint(start: Start, redis: Stand
         assert call.value == 1
 
 
+@pytest.mark.only("standalone", "node-redis")
+def test_a_client_that_cannot_be_duplicated_polls(start: Start, redis: Standalone) -> None:
+    app = start(client={"pooled": True, "prefix": "p:"})
+    token = redis.hold("p:k")
+    waiter = app.get("k")
+    eventually("it asks again", lambda: redis.stat("reads_wait") > 1)
+    redis("CACHE.SETJ", "p:k", "1", 60, "TOKEN", token)
+    assert waiter.value == 1
+
+
 @pytest.mark.only("standalone")
 def test_a_wait_outlasts_the_socket_timeout(start: Start, redis: Standalone) -> None:
     app = start(client={"socket_timeout": 0.5})
@@ -116,12 +126,13 @@ def test_a_disturbed_wait_goes_on(app: App, redis: Standalone, upset: str) -> No
 
 def _waiters_load_once_after(app: App, redis: Standalone, upset: Callable[[], object]) -> None:
     redis.hold("k")
-    calls = [app.get("k", returns="v") for _ in range(5)]
+    calls = [app.get("k", returns="v", takes=0.3) for _ in range(5)]
     app.await_event("wait", 5)
     redis.await_waiters(1)
     upset()
     assert [call.value for call in calls] == ["v"] * 5
-    assert len(app.loads) == 1
+    # While no primary answers, a caller may load directly.
+    assert len(app.loads) == 1 or (redis.kind == "sentinel" and app.events["direct_load"] <= 2)
 
 
 def test_a_flush_promotes_one_waiter(app: App, redis: Standalone) -> None:

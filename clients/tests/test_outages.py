@@ -50,7 +50,7 @@ def test_direct_loads_are_limited_and_shared(hasty: Start, redis: Standalone) ->
     with redis.owner("k").frozen():
         first = app.get("k")
         old = app.next_load()
-        later = [app.get("k", returns="new") for _ in range(10)]
+        later = [app.get("k", returns="new", takes=0.5) for _ in range(10)]
         assert app.get("other", returns=1, timeout="300ms").error == "LimitFullError"
         assert old.get("nested", returns=2).value == 2
         old.finish("old")
@@ -88,6 +88,13 @@ def test_the_deadline_holds_while_redis_hangs(start: Start, redis: Standalone) -
         assert app.get("k", timeout="200ms", lease="5m").error == "ShieldTimeoutError"
     # The abandoned read is granted a lease now, which must not be left to run out.
     assert app.get("k", returns=1).value == 1
+
+
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+def test_a_blocked_event_loop_is_not_an_outage(hasty: Start, redis: Standalone) -> None:
+    app = hasty(client={})
+    redis("SET", "k", 1)
+    assert app.call("get_or_load", "k", returns="direct", then_block=1).value == 1
 
 
 @pytest.mark.only("cluster")

@@ -2,7 +2,6 @@
 
 import asyncio
 import multiprocessing
-import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
@@ -58,17 +57,6 @@ def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
     asyncio.run(main())
     assert (redis("CACHE.GET", "square:3")[1], redis.stat("grants")) == ("9", 2)
     assert redis("CACHE.BF.CHECK", "ids", 0, 700, 1199) == [1, 1, 1]
-
-
-def test_a_blocked_event_loop_is_not_an_outage(redis: Standalone) -> None:
-    async def main() -> object:
-        async with AsyncRedis(host=HOST, port=redis.port) as client:
-            await client.set("k", 1)
-            asyncio.get_running_loop().call_soon(time.sleep, 1)
-            shield = AsyncShield(client, redis_timeout=0.5)
-            return await shield.get_or_load("k", lambda: asyncio.sleep(0, "direct"), ttl=60)
-
-    assert asyncio.run(main()) == 1
 
 
 def test_bytes_pass_through_a_client_that_decodes(shield: Shield) -> None:

@@ -155,6 +155,8 @@ async def run_async(call: Message) -> None:
 def start(call: Message) -> None:
     if ASYNC:
         tasks[call["id"]] = asyncio.create_task(run_async(call))
+        if "then_block" in call:
+            asyncio.get_running_loop().call_soon(sleep, call["then_block"])
     else:
         threading.Thread(target=copy_context().run, args=(run, call), daemon=True).start()
 

@@ -31,10 +31,11 @@ function ioredis({ kind, port, prefix, socket_timeout, protocol }) {
   return new library.Redis({ ...target, ...options });
 }
 
-function nodeRedis({ kind, port, prefix, protocol }) {
+function nodeRedis({ kind, port, prefix, protocol, pooled }) {
   const socket = { host: "127.0.0.1", port };
   const options = { keyPrefix: prefix, ...(protocol && { RESP: protocol }) };
   if (kind === "cluster") return library.createCluster({ rootNodes: [{ socket }], ...options });
+  if (pooled) return library.createClientPool({ socket, ...options });
   if (kind === "standalone") return library.createClient({ socket, ...options });
   return library.createSentinel({ sentinelRootNodes: [socket], name: "cache", ...options });
 }
@@ -119,4 +120,7 @@ for await (const line of createInterface({ input: process.stdin })) {
   if ("load" in order) loads.get(order.load).obey(order);
   else if (order.op === "cancel") aborts.get(order.call).abort(new Cancelled());
   else run(order);
+  if (order.then_block) {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, order.then_block * 1000);
+  }
 }

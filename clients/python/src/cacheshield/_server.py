@@ -42,6 +42,13 @@ def grouped(items: Iterable[T], by: Callable[[T], object]) -> list[list[T]]:
     return [g[at : at + BATCH] for g in groups.values() for at in range(0, len(g), BATCH)]
 
 
+def _crowded(answer: object) -> bool:
+    """Whether the pool was exhausted. Some of redis-py's pools say so only in the message."""
+    return isinstance(answer, errors.MaxConnectionsError) or (
+        isinstance(answer, errors.ConnectionError) and str(answer) == "Too many connections"
+    )
+
+
 class Server:
     def __init__(self, client: Any, runtime: Runtime, config: Config, report: Reporter) -> None:
         self.client = client
@@ -128,13 +135,12 @@ class Server:
             timeout = self._timeout_of(reader)
             try:
                 answers = await self._runtime.pipeline([args for _, args in commands], timeout)
-            except errors.MaxConnectionsError:
-                pass
             except Exception as error:
-                return [self._explain(commands[0][0], error)] * len(commands)
+                if not _crowded(error):
+                    return [self._explain(commands[0][0], error)] * len(commands)
         for at, (key, args) in enumerate(commands):
             # No command that is sent in bulk answers nil, so None means that it wasn't sent.
-            if answers[at] is None or isinstance(answers[at], errors.MaxConnectionsError):
+            if answers[at] is None or _crowded(answers[at]):
                 try:
                     answers[at] = await self.send(key, args, reader)
                 except Exception as error:
@@ -158,7 +164,7 @@ class Server:
         return await self._runtime.execute(args, timeout, node)
 
     async def _recover(self, key: str, args: Args, reader: Call | None, error: Exception) -> Any:
-        if isinstance(error, errors.MaxConnectionsError):
+        if _crowded(error):
             try:
                 return await self._send_crowded(key, args, reader)
             except Exception as second:
@@ -174,7 +180,9 @@ class Server:
             while True:
                 try:
                     return await self._execute(key, args, reader)
-                except errors.MaxConnectionsError as error:
+                except errors.ConnectionError as error:
+                    if not _crowded(error):
+                        raise
                     if monotonic() >= deadline:
                         raise ShieldTimeoutError(f"no free connection for {key!r}") from error
                 await self._runtime.sleep(0.001)
