@@ -27,6 +27,14 @@ def test_a_default_client_rides_out_a_restart(start: Start, redis: Standalone) -
     assert redis("CACHE.GET", "k")[1] == "1"
 
 
+@pytest.mark.only("standalone", "cluster")
+def test_a_default_client_does_not_retry_a_hung_server_past_the_deadline(
+    app: App, redis: Standalone
+) -> None:
+    with redis.owner("k").frozen():
+        assert app.get("k", returns=1, timeout="25s").value == 1
+
+
 def test_an_open_breaker_spares_calls_the_wait_for_redis(hasty: Start, redis: Standalone) -> None:
     app = hasty(breaker_cooldown="1h")
     with redis.owner("k").frozen():

@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
@@ -9,6 +10,8 @@ from datetime import date, timedelta
 import pytest
 from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
 from servers import HOST, PATIENCE, Standalone
 
 from cacheshield import BYTES, AsyncShield, Event, Shield
@@ -81,6 +84,17 @@ def test_mixing_threads_and_asyncio_is_a_clear_error(shield: Shield) -> None:
         AsyncShield(Redis())
     with pytest.raises(TypeError, match="needs AsyncShield"):
         shield.get_or_load("k", lambda: asyncio.sleep(0))
+
+
+@pytest.mark.own_servers
+def test_the_clients_other_commands_keep_their_retries(redis: Standalone) -> None:
+    client = Redis(HOST, redis.port, retry=Retry(ConstantBackoff(0.05), -1))
+    redis.owner("k").stop()
+    assert Shield(client, redis_timeout="100ms").get_or_load("k", lambda: 1, ttl=60) == 1
+    restart = threading.Timer(0.5, redis.owner("k").start)
+    restart.start()
+    assert client.ping()
+    restart.join()
 
 
 def test_a_failing_hook_fails_no_call(redis: Standalone, caplog: pytest.LogCaptureFixture) -> None:

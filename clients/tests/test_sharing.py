@@ -29,10 +29,10 @@ def test_callers_share_one_wait_for_another_process(app: App, redis: Standalone)
 
 
 def test_a_value_that_expires_at_once_still_reaches_every_caller(app: App) -> None:
-    calls = [app.get("k", ttl="1ms") for _ in range(20)]
-    app.await_event("wait", 19)
-    app.next_load().finish(1)
+    calls = [app.get("k", ttl="1ms", returns=1, takes=0.5) for _ in range(20)]
     assert [call.value for call in calls] == [1] * 20
+    # A thread that is descheduled just after its first read can miss the first load.
+    assert len(app.loads) <= 2
 
 
 def test_a_failure_answers_every_waiter(start: Start) -> None:

@@ -17,6 +17,7 @@ from weakref import WeakSet
 from redis.client import NEVER_DECODE
 
 from ._options import Args
+from ._retries import bound_retries, sending
 from ._watchdog import Watchdog
 
 T = TypeVar("T")
@@ -115,19 +116,28 @@ class _ThreadSlots:
 
 
 class Threads:
-    """A thread can't be interrupted, so only sockets' own timeouts bound commands here."""
+    """A thread can't be interrupted, so a timeout takes effect when the socket's own has passed."""
 
     def __init__(self, client: Any) -> None:
+        bound_retries(client)
         self._client = client
         self._lock = threading.Lock()
         self._threads: WeakSet[threading.Thread] = WeakSet()
 
     async def execute(self, args: Args, timeout: float, node: object = None) -> Any:
         options = _RAW if node is None else {**_RAW, "target_nodes": node}
-        return self._client.execute_command(*args, **options)
+        sending.until = monotonic() + timeout
+        try:
+            return self._client.execute_command(*args, **options)
+        finally:
+            sending.until = None
 
     async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
-        return list(_queued(self._client, commands).execute(raise_on_error=False))
+        sending.until = monotonic() + timeout
+        try:
+            return list(_queued(self._client, commands).execute(raise_on_error=False))
+        finally:
+            sending.until = None
 
     async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
         connection.connect()

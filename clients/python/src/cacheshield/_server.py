@@ -13,6 +13,7 @@ from ._call import DOWN, Call, Grant, Reply
 from ._errors import ModuleMissingError, ShieldTimeoutError, UnavailableError
 from ._events import Reporter
 from ._options import Args, Config
+from ._retries import GaveUp
 from ._runtime import Runtime
 from ._topology import topology_of
 
@@ -24,6 +25,7 @@ BATCH = 500
 _NO_MODULE = re.compile(r"unknown command|command doesn't exist in Redis commands")
 _NO_SERVICE = re.compile(r"(^|caused error: )(MISCONF|NOREPLICAS|BUSY|UNBLOCKED) ")
 _OUTAGES = (
+    GaveUp,
     OSError,
     errors.ClusterError,
     errors.ConnectionError,
