@@ -16,6 +16,7 @@ use crate::stats::{Series, figure, interleave};
 use crate::wire::Wire;
 
 const BATCH: usize = 100;
+const WARM_UP: usize = 10_000;
 /// A contender's name and the prefix of its commands, which is also its filter's key.
 const MODULES: [(&str, &str); 2] = [("**module**", "CACHE.BF"), ("RedisBloom", "BF")];
 const CRATE: &str = "`bloomfilter` crate";
@@ -114,6 +115,7 @@ impl<'a> Filters<'a> {
                 Work::Present => stored_ids(round, self.added),
                 Work::Absent => unused_ids(round),
             };
+            self.warm(i)?;
             match self.modules.get(i) {
                 Some((_, bf)) => self.in_server(bf, work, width, &ids),
                 None => self.in_process(work, &ids).map(|time| (time, time)),
@@ -148,6 +150,16 @@ impl<'a> Filters<'a> {
             run.judge(&measure, inside[1].over(&inside[0]), Target::AtLeast(least));
         }
         Ok(())
+    }
+
+    /// Brings a contender's filter back into the CPU's cache, as far as it fits, after the others' turns.
+    /// Without this, short rounds would punish the filters that touch many cache lines an item.
+    fn warm(&mut self, contender: usize) -> Result<()> {
+        let ids = stored_ids(WARM_UP, self.added);
+        match self.modules.get(contender) {
+            Some((_, bf)) => self.in_server(bf, Work::Present, BATCH, &ids).map(drop),
+            None => self.in_process(Work::Present, &ids).map(drop),
+        }
     }
 
     /// Nanoseconds an item, inside the command and end to end, at 100 items a round trip.
