@@ -179,8 +179,8 @@ fn the_documented_rules_let_an_application_work() {
     let token = loader.read("CACHE.GETLOCK app:k LEASE 10m").token();
     waiter.send("CACHE.GETLOCK app:k WAIT 60s");
     server.connect().await_blocked(1);
-    assert_eq!(loader.int(("CACHE.EXTEND app:k", token, "50ms")), 1);
-    assert_eq!(loader.int("CACHE.INVALIDATE app:k"), 1);
+    let replies = loader.pipeline([&format!("CACHE.EXTEND app:k {token} 50ms"), "CACHE.INVALIDATE app:k"]);
+    assert!(replies.iter().all(|reply| reply.int() == 1));
     assert!(fills(&mut loader, "app:k", &waiter.recv_read().token()));
     loader.int("CACHE.SETJ app:plain v 1h");
     assert_eq!(loader.read("CACHE.XFETCH app:plain").state, State::Hit);

@@ -64,15 +64,15 @@ fn a_waiter_that_another_slots_command_lets_in_gets_its_key_in_the_right_slot() 
     let node = &cluster.nodes[home];
     let (mut conn, mut waiter) = (node.connect(), node.connect());
 
-    let dead = conn.read("CACHE.GETLOCK a LEASE 10m").token();
+    lease(&mut conn, "a");
     let running = conn.read(("CACHE.GETLOCK", &neighbour, "LEASE", "10m", "LIMIT", "db", 1)).token();
     waiter.send("CACHE.GETLOCK a WAIT 60s LIMIT db 1");
     conn.await_blocked(1);
-    conn.send(("CACHE.RELEASE a", dead));
-    conn.send(("CACHE.SETJ", &neighbour, "v", "1h", "TOKEN", running));
-    assert!(conn.recv().int() > 0 && conn.recv().int() > 0);
+    // The waiter stays for the voided load, until the neighbour's fill frees the one place.
+    conn.int("DEL a");
+    assert!(fills(&mut conn, &neighbour, &running));
 
-    let token = waiter.recv_read().token.unwrap_or_else(|| lease(&mut waiter, "a"));
+    let token = waiter.recv_read().token();
     assert_eq!(conn.int(("CLUSTER COUNTKEYSINSLOT", cluster.slot("a"))), 1);
     assert!(fills(&mut waiter, "a", &token));
     assert_eq!(conn.int("DBSIZE"), 2);

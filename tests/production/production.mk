@@ -1,11 +1,13 @@
 SEED ?= 1
 DURATION ?= 120
 
-# Stopping at the first error also catches those of a server that a test goes on to kill.
-VALGRIND := valgrind --soname-synonyms=somalloc=*jemalloc* --error-exitcode=9 --exit-on-first-error=yes \
-	--leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite
-# These time the server or measure its allocator, and valgrind changes both.
-NOT_UNDER_VALGRIND := defrag:: leaks:: monitoring::
+# The rig fails a test on the marker, so errors count in forks too, and in a server that the test kills.
+VALGRIND := valgrind --soname-synonyms=somalloc=*jemalloc* --error-markers=MEMORY-ERROR --num-callers=30 \
+	--leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite \
+	--suppressions=$(abspath tests/production/valgrind.supp)
+MEMCHECK = $(WITH_SERVER) CACHESHIELD_WRAPPER='$(VALGRIND)' cargo test --locked
+# These measure or limit the server's memory, which valgrind replaces, or test other programs.
+NOT_UNDER_VALGRIND := defrag:: leaks:: monitoring:: memory::a_failed_allocation
 
 .PHONY: chaos soak memcheck monitoring-tools
 
@@ -18,9 +20,9 @@ chaos: build ## Check the promises under crashes, failovers and resharding (SEED
 	$(WITH_SERVER) cargo run --locked --quiet --package chaos -- --seed $(SEED) --duration $(DURATION)
 
 soak: build ## Run the damaged-payload and memory tests at full size (SERVER=system)
-	$(WITH_SERVER) CACHESHIELD_SOAK=1 cargo test --locked --test production -- --nocapture restore:: leaks::
+	$(WITH_SERVER) CACHESHIELD_SOAK=1 cargo test --locked --release --test production -- --nocapture restore:: leaks::
 
-memcheck: build ## Run the production tests under valgrind (SERVER=system)
+memcheck: build ## Run the integration tests under valgrind (SERVER=system, ARGS=name)
 	@scripts/need.sh valgrind
-	$(WITH_SERVER) CACHESHIELD_WRAPPER='$(VALGRIND)' cargo test --locked --test production -- \
-		--include-ignored $(NOT_UNDER_VALGRIND:%=--skip %)
+	$(MEMCHECK) --test production -- --ignored memcheck::
+	$(MEMCHECK) --no-fail-fast --test production --test cache --test filter -- $(NOT_UNDER_VALGRIND:%=--skip %) $(ARGS)

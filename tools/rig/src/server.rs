@@ -21,8 +21,8 @@ use crate::reply::{Info, Reply};
 const CONFIG: &str = "server.conf";
 const LOG: &str = "server.log";
 
-/// What a crash of the server or of one of its forks, or a Rust panic, leaves in the log.
-const CRASH_MARKS: [&str; 2] = ["BUG REPORT START", "panicked at"];
+/// What a crash of the server or of one of its forks, a Rust panic or `make memcheck` leaves in the log.
+const CRASH_MARKS: [&str; 3] = ["BUG REPORT START", "panicked at", "MEMORY-ERROR"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
