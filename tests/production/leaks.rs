@@ -5,10 +5,10 @@ use rig::{Conn, Reply, Server, eventually};
 use crate::support::{size, used_memory};
 
 const BATCH: usize = 1000;
-/// The server's own tables and client buffers move by about this much.
-const NOISE: i64 = 128 << 10;
+/// Room for the spare capacity that tables keep, and for client buffers.
+const NOISE: i64 = 256 << 10;
 
-/// Takes a lease on each of a batch of new keys, and returns `key token` pairs.
+/// Takes a lease on each of a batch of new keys, and returns the keys with their tokens.
 fn take_leases(conn: &mut Conn, batch: usize, options: &str) -> Vec<(String, String)> {
     let keys: Vec<_> = (0..BATCH).map(|id| format!("key:{batch}:{id}")).collect();
     let grants = conn.pipeline(keys.iter().map(|key| format!("CACHE.GETLOCK {key} {options} LIMIT {key} 1")));
@@ -112,5 +112,5 @@ fn a_keys_bookkeeping_does_not_grow_with_its_grants() {
     let mut conn = server.connect();
     eventually("the leases have ended", || conn.stat("leases") == 0);
     let grown = used_memory(&mut conn) - baseline;
-    assert!(grown < 2 * NOISE, "{grown} bytes for two keys");
+    assert!(grown < NOISE, "{grown} bytes for two keys");
 }
