@@ -37,7 +37,7 @@ fn assert_returns_to_baseline(work: impl Fn(&Server)) {
         "{} leases: a peak of {peak} bytes over the baseline, and {excess} at the end",
         conn.stat("grants")
     );
-    assert_eq!(conn.int("DBSIZE"), 0);
+    eventually("the server has dropped the last expired key", || conn.int("DBSIZE") == 0);
 }
 
 #[test]

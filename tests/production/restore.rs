@@ -112,7 +112,9 @@ fn scribble(bytes: &mut [u8], rng: &mut StdRng) {
 }
 
 fn start() -> (Server, Conn, Vec<Payload>) {
-    let server = Server::builder().config("rdbcompression no\nlatency-tracking no").start();
+    // jemalloc starts its background threads when it likes, and each reserves over 100 MB of address space.
+    let server =
+        Server::builder().config("rdbcompression no\nlatency-tracking no\njemalloc-bg-thread no").start();
     let mut conn = server.connect();
     let mut keys = store_every_kind(&mut conn);
     keys.retain(|key| conn.text(("TYPE", key)) != "string");
@@ -164,11 +166,11 @@ fn restore_damaged(
     assert_eq!((conn.int("DBSIZE"), conn.stat("negative_entries")), (0, 0));
 }
 
-/// The most address space that the server has ever had, which shows even memory that it never touched.
-fn peak_address_space(server: &Server) -> u64 {
+/// `VmSize` or `VmPeak`. Address space shows even memory that the server never touched.
+fn address_space(server: &Server, field: &str) -> u64 {
     let status =
         fs::read_to_string(format!("/proc/{}/status", server.pid())).expect("our own child's status");
-    let kilobytes = rig::Info::parse(&status)["VmPeak"].trim().trim_end_matches(" kB").parse::<u64>();
+    let kilobytes = rig::Info::parse(&status)[field].trim().trim_end_matches(" kB").parse::<u64>();
     kilobytes.expect("a size in kB") << 10
 }
 
@@ -179,16 +181,26 @@ fn damaged_fields_cost_no_more_memory_than_their_payload() {
         conn.ok(("RESTORE k 0", payload.seal(&payload.body())));
         exercise(&mut conn);
     }
-    let (peak, used) = (peak_address_space(&server), used_memory(&mut conn));
+    // Start-up leaves a peak above the present size, under which an allocation would pass unseen.
+    let gap = address_space(&server, "VmPeak") - address_space(&server, "VmSize");
+    conn.multi(["SELECT 1", &format!("SETRANGE ballast {gap} x"), "SELECT 0"]);
+
+    let (peak, used) = (address_space(&server, "VmPeak"), used_memory(&mut conn));
     restore_damaged(&mut conn, &payloads, size(2000, 100_000), |mut payload, rng| {
         for _ in 0..rng.random_range(1..=3) {
             payload.damage_fields(rng);
         }
         payload.seal(&payload.body())
     });
-    let (spike, leak) = (peak_address_space(&server) - peak, used_memory(&mut conn) - used);
+    let (spike, leak) = (address_space(&server, "VmPeak") - peak, used_memory(&mut conn) - used);
     println!("peak address space grew by {spike} bytes, used memory by {leak}");
     assert!(spike < 32 << 20 && leak < 256 << 10);
+
+    conn.int(("SETRANGE k", 64 << 20, "x"));
+    assert!(
+        address_space(&server, "VmPeak") - peak >= 32 << 20,
+        "a 64 MB allocation would have passed unseen"
+    );
 }
 
 /// The server sizes its own buffers by the lengths in the framing, so no bound on memory applies here.
