@@ -1,4 +1,4 @@
-//! Promise 10 when a primary is replaced: values stay, leases go, and a key costs one extra load at most.
+//! When a primary is replaced, values stay, leases go, and a key costs one extra load at most.
 
 use rig::{Sentinel, Server, State, eventually};
 

@@ -1,4 +1,4 @@
-//! Promise 10 across restarts, and the ways in which a lease could come back from the dead.
+//! What survives a restart, and the ways in which a lease could come back from the dead.
 
 use std::fs;
 

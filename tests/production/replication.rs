@@ -1,4 +1,4 @@
-//! Promise 10 on replicas: the outcome is replicated, never the request.
+//! Replicas agree, because the outcome is replicated, never the request.
 
 use rig::{Reply, Server, State};
 

@@ -1,4 +1,4 @@
-//! Promise 8: a hit without a token writes nothing. And client-side caching follows `CACHE.GET`.
+//! A hit without a token writes nothing. And client-side caching follows `CACHE.GET`.
 
 use rig::{Conn, Reply, Server, Value};
 
