@@ -131,7 +131,9 @@ class App:
 
     def _loading(self, op: str, key: Any, options: dict[str, Any]) -> Call:
         script = {
-            name: options.pop(name) for name in ("returns", "takes", "load") if name in options
+            name: options.pop(name)
+            for name in ("returns", "takes", "gives_up", "load")
+            if name in options
         }
         return self.call(op, key, options=options, **script)
 

@@ -1,10 +1,11 @@
 """get_many."""
 
+import time
 from collections import Counter
 
 import pytest
 from apps import App, Start
-from servers import Standalone
+from servers import Cluster, Standalone, eventually
 
 
 def test_one_load_fetches_exactly_the_missing_keys(app: App, redis: Standalone) -> None:
@@ -61,7 +62,7 @@ def test_one_refused_token_drops_no_other_fill(app: App, redis: Standalone) -> N
     assert [redis("CACHE.GET", key)[1] for key in "abc"] == ["1", None, "3"]
 
 
-@pytest.mark.parametrize("result", [None, [1, 2], {"1": 1}], ids=str)
+@pytest.mark.parametrize("result", [None, [1, 2], {"1": 1}, "an iterator"], ids=str)
 def test_a_result_of_the_wrong_shape_is_a_failure_not_absence(
     app: App, redis: Standalone, result: object
 ) -> None:
@@ -75,6 +76,20 @@ def test_an_error_on_one_key_leaves_no_lease_on_the_others(app: App, redis: Stan
     redis("LPUSH", "b", 1)
     assert "WRONGTYPE" in app.get_many(list("abc"), returns="v").answer["message"]
     assert (redis.stat("leases"), app.loads) == (0, [])
+
+
+@pytest.mark.only("cluster", "asyncio", "ioredis", "node-redis")
+def test_a_batch_cancelled_between_shards_releases_its_leases(start: Start, redis: Cluster) -> None:
+    app = start(redis_timeout="1h")
+    slow = next(key for key in "bcdef" if redis.owner(key) is not redis.owner("a"))
+    assert app.get_many(["{a}warm", f"{{{slow}}}warm"], returns="").value
+    with redis.owner(slow).frozen():
+        call = app.get_many(["a", slow], lease="5m")
+        eventually("the first shard grants", lambda: redis.describe("a").get("lease_ms"))
+        time.sleep(0.2)
+        call.cancel()
+        assert call.error == "Cancelled"
+    assert app.get_many(["a", slow], returns="").value == {"a": "a", slow: slow}
 
 
 def test_stale_keys_reload_in_one_batch_behind(app: App, redis: Standalone) -> None:

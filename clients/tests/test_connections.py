@@ -36,6 +36,29 @@ def test_waits_beyond_the_connections_follow_the_hint(start: Start, redis: Stand
         assert call.value == 1
 
 
+@pytest.mark.only("standalone", "ioredis", "node-redis")
+def test_a_wait_uses_the_database_that_the_client_selected(start: Start, redis: Standalone) -> None:
+    redis("SET", "k", '"another database"')
+    holder, app = start(client={"select": 3}), start(client={"select": 3})
+    holder.get("k")
+    load = holder.next_load()
+    waiter = app.get("k")
+    redis.await_waiters(1)
+    load.finish("ours")
+    assert waiter.value == "ours"
+
+
+@pytest.mark.only("standalone", "ioredis", "node-redis")
+def test_no_connection_opens_after_the_client_has_closed(start: Start, redis: Standalone) -> None:
+    app = start()
+    redis.hold("k")
+    waiter = app.get("k", returns="direct")
+    redis.await_waiters(1)
+    app.close(client_only=True)
+    assert waiter.value == "direct"
+    redis.await_waiters(0)
+
+
 @pytest.mark.only("standalone", "node-redis")
 def test_a_client_that_cannot_be_duplicated_polls(start: Start, redis: Standalone) -> None:
     app = start(client={"pooled": True, "prefix": "p:"})

@@ -56,9 +56,8 @@ def test_many_callers_cause_one_build(start: Start) -> None:
 def test_a_build_runs_again_only_when_due(app: App, redis: Standalone) -> None:
     assert app.rebuild_filter("ids", returns=[1], every="1h").value is True
     assert app.rebuild_filter("ids", returns=[2], every="1h").value is False
-    assert 3_500_000 < redis("CACHE.GET", "ids:built")[3] <= 3_600_000
-    redis("PEXPIRE", "ids:built", 1)
-    eventually("a rebuild", lambda: app.rebuild_filter("ids", returns=[2], every="1h").value)
+    eventually("a rebuild", lambda: app.rebuild_filter("ids", returns=[2], every="100ms").value)
+    assert app.rebuild_filter("ids", returns=[3]).value is False
     assert redis("CACHE.BF.CHECK", "ids", 1, 2) == [0, 1]
 
 
@@ -75,6 +74,12 @@ def test_a_failed_scan_is_never_committed(app: App, redis: Standalone) -> None:
     assert call.error == "LoaderError"
     assert redis("CACHE.BF.CHECK", "ids", 1) == [1]
     eventually("the next build", lambda: app.rebuild_filter("ids", returns=[]).value)
+
+
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+def test_the_timeout_ends_a_hung_scan(app: App) -> None:
+    assert app.rebuild_filter("ids", timeout="300ms").error == "ShieldTimeoutError"
+    assert app.rebuild_filter("ids", returns=[1]).value is True
 
 
 def test_a_voided_build_is_an_error(app: App, redis: Standalone) -> None:

@@ -73,6 +73,12 @@ def test_a_load_that_cannot_be_stopped_lands_after_its_deadline(
     eventually("the fill", lambda: redis("CACHE.GET", "k")[1] == '"late"')
 
 
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+def test_a_loader_that_gives_up_at_the_deadline_is_not_taken_for_absence(app: App) -> None:
+    assert app.get("k", timeout="300ms", lease="5m", gives_up=True).error == "ShieldTimeoutError"
+    assert app.get("k", returns=1).value == 1
+
+
 def test_the_caller_gets_what_it_loaded_when_the_fill_is_refused(
     app: App, redis: Standalone
 ) -> None:

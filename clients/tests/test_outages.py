@@ -60,11 +60,14 @@ def test_direct_loads_are_limited_and_shared(hasty: Start, redis: Standalone) ->
         old = app.next_load()
         later = [app.get("k", returns="new", takes=0.5) for _ in range(10)]
         assert app.get("other", returns=1, timeout="300ms").error == "LimitFullError"
-        assert old.get("nested", returns=2).value == 2
+        queued = app.get("shared", returns=3)
+        assert app.get("shared", timeout="300ms").error == "LimitFullError"
+        assert old.get("shared", returns=2).value == 2
         old.finish("old")
         # They began after the first load did, so an invalidation may have come between.
         assert (first.value, [call.value for call in later]) == ("old", ["new"] * 10)
-    assert app.events["direct_load"] == 3
+        assert queued.value == 3
+    assert app.events["direct_load"] == 4
 
 
 @pytest.mark.only("standalone")
@@ -103,6 +106,20 @@ def test_a_blocked_event_loop_is_not_an_outage(hasty: Start, redis: Standalone) 
     app = hasty(client={})
     redis("SET", "k", 1)
     assert app.call("get_or_load", "k", returns="direct", then_block=1).value == 1
+
+
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+def test_callers_in_a_hurry_open_the_breaker_only_after_a_long_silence(
+    start: Start, redis: Standalone
+) -> None:
+    patient, quick = start(redis_timeout="1h"), start(redis_timeout="500ms")
+    with redis.owner("k").frozen():
+        for _ in range(4):
+            assert patient.get("k", returns=1, timeout="50ms").error == "ShieldTimeoutError"
+        assert patient.events == {}
+        eventually(
+            "a direct load", lambda: quick.get("j", returns=1, timeout="100ms").answer.get("value")
+        )
 
 
 @pytest.mark.only("cluster")

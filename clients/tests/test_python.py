@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
 
 import pytest
-from redis import Redis
+from redis import BlockingConnectionPool, Redis
 from redis.asyncio import Redis as AsyncRedis
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
@@ -84,6 +84,28 @@ def test_mixing_threads_and_asyncio_is_a_clear_error(shield: Shield) -> None:
         AsyncShield(Redis())
     with pytest.raises(TypeError, match="needs AsyncShield"):
         shield.get_or_load("k", lambda: asyncio.sleep(0))
+    with pytest.raises(TypeError, match="needs AsyncShield"):
+        shield.cached("k")(asyncio.sleep)
+
+
+def test_a_loaders_stop_iteration_reaches_the_caller_unchanged(shield: Shield) -> None:
+    with pytest.raises(StopIteration):
+        shield.get_or_load("k", lambda: next(iter([])))
+
+
+def test_an_exhausted_blocking_pool_is_not_an_outage(redis: Standalone) -> None:
+    redis("SET", "k", 1)
+    pool = BlockingConnectionPool(1, timeout=0.01, host=HOST, port=redis.port)
+    threading.Timer(0.2, pool.release, [pool.get_connection()]).start()
+    assert Shield(Redis(connection_pool=pool)).get_or_load("k", lambda: 2, ttl=60) == 1
+
+
+def test_a_single_connection_waits_in_the_database_that_it_selected(redis: Standalone) -> None:
+    redis("SET", "k", 0)
+    client = Redis(HOST, redis.port, single_connection_client=True)
+    client.select(3)
+    client.execute_command("CACHE.GETLOCK", "k", "LEASE", "200ms")
+    assert Shield(client).get_or_load("k", lambda: 3, ttl=60) == 3
 
 
 @pytest.mark.own_servers

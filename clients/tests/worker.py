@@ -8,6 +8,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from time import sleep
@@ -92,7 +93,7 @@ def loader_for(call: Message) -> Callable[..., Any]:
             raise Cancelled
         if order.get("fail"):
             raise LoaderError
-        return order["value"]
+        return iter([]) if order["value"] == "an iterator" else order["value"]
 
     def load(keys: list[str] | None = None) -> Any:
         begin(keys, inbox := SimpleQueue())
@@ -103,6 +104,10 @@ def loader_for(call: Message) -> Callable[..., Any]:
 
     async def load_async(keys: list[str] | None = None) -> Any:
         begin(keys, inbox := asyncio.Queue())
+        if call.get("gives_up"):
+            with suppress(asyncio.CancelledError):
+                await asyncio.Future()
+            return None
         await asyncio.sleep(call.get("takes", 0))
         while "id" in (order := await inbox.get()):
             start(order)

@@ -98,12 +98,16 @@ export class Call {
     }
   }
 
-  async runLoader(client: object, keys: string[], signal: AbortSignal): Promise<unknown> {
+  async runLoader(
+    client: object,
+    keys: string[],
+    context: { signal: AbortSignal },
+  ): Promise<unknown> {
     const { deadline, outer } = this;
     const load = { client, keys: new Set(keys), deadline, outer, running: true };
     loadsRunning++;
     try {
-      return await current.run(load, this.loader, [...keys], { signal });
+      return await current.run(load, this.loader, [...keys], context);
     } finally {
       load.running = false;
       // While it is enabled, it slows every promise in the process down.

@@ -1,15 +1,26 @@
 // Keeping a guard's Bloom filter complete.
 //
 // A rebuild is a load like any other, of a companion key: that key's lease elects the builder, and
-// its freshness says when the next build is due. Unlike `BEGIN NX`, a lease passes on as soon as a
-// builder dies, and no caller can start a build between another's commit and its record of it.
+// its remaining life gives the age of the last build. Unlike `BEGIN NX`, a lease passes on as soon
+// as a builder dies, and no caller can start a build between another's commit and its record of it.
 
-import { Call } from "./call.js";
+import { Call, parseReply, type Reply } from "./call.js";
 import { quoted, ShieldError } from "./errors.js";
 import type { Leases } from "./leases.js";
 import type { Arg } from "./link.js";
-import { count, type Duration, type Item, itemArg, policyOf, refuseUnknown } from "./options.js";
+import {
+  count,
+  type Duration,
+  type Item,
+  itemArg,
+  milliseconds,
+  policyOf,
+  refuseUnknown,
+} from "./options.js";
 import { BATCH, type Server } from "./server.js";
+import { LATE } from "./timing.js";
+
+const RECORD_LIFE = 3650 * 86_400_000;
 
 export type Items = Iterable<Item> | AsyncIterable<Item>;
 
@@ -23,12 +34,13 @@ export interface RebuildOptions {
   timeout?: Duration;
 }
 
-export async function add(server: Server, name: string, items: Items): Promise<void> {
+export async function add(server: Server, name: string, items: Items, call?: Call): Promise<void> {
   if (typeof items === "string" || Buffer.isBuffer(items)) {
     throw new TypeError("items must be a collection of items, not one string");
   }
   const batch: Arg[] = [];
   const flush = async () => {
+    if (call && !call.remaining()) throw call.expired(name);
     const answers = await server.command("CACHE.BF.MADD", name, ...batch.splice(0));
     for (const answer of answers as unknown[]) if (answer instanceof Error) throw answer;
   };
@@ -47,30 +59,29 @@ export async function rebuild(
   if (!(errorRate > 0 && errorRate < 1)) {
     throw new RangeError(`errorRate must be between 0 and 1, not ${errorRate}`);
   }
-  const call = new Call(policyOf({}, { ttl: every, jitter: 0, timeout }), scan, false);
+  const oldest = every === "forever" ? Infinity : milliseconds("every", every, 1);
+  const call = new Call(policyOf({}, { ttl: `${RECORD_LIFE}ms`, jitter: 0, timeout }), scan, false);
   const shape = [`${errorRate}`, `${count("capacity", capacity, 1)}`];
   const record = `${name}:built`;
 
   const build = async () => {
     const limit = ["TIMEOUT", `${call.policy.timeout}ms`];
     const token = (await server.command("CACHE.BF.BEGIN", name, ...shape, ...limit)) as Arg;
-    await add(server, name, await scan());
+    await add(server, name, await scan(), call);
     if (!Number(await server.command("CACHE.BF.COMMIT", name, token))) {
       throw new ShieldError(`the build of ${quoted(name)} timed out or was voided before it ended`);
     }
   };
 
-  const force = (await trusted(server, name)) ? [] : ["REFRESH"];
+  const needed = async ({ state, ms }: Reply) =>
+    state !== "hit" || RECORD_LIFE - ms >= oldest || !(await trusted(server, name));
+
+  if (!(await needed(parseReply(await server.command("CACHE.GET", record))))) return false;
   try {
-    const reply = await server.ask(call, record, ...force);
-    // Another builder may have finished between the look at the filter and the grant.
-    if (!reply.token || (reply.state !== "miss" && (await trusted(server, name)))) return false;
-    try {
-      await build().finally(leases.extend(call, [record]));
-    } catch (error) {
-      await leases.release(call, [record], call.policy.backoff);
-      throw error;
-    }
+    const reply = await server.ask(call, record, "REFRESH");
+    // Another builder may have finished between the first look and the grant.
+    if (!reply.token || !(await needed(reply))) return false;
+    if ((await leases.holding(call, [record], build())) === LATE) throw call.expired(name);
     await leases.fill(call, record, Buffer.from("true"), call.began);
     return true;
   } finally {

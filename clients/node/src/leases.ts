@@ -4,6 +4,7 @@ import { type Call, type Grant, replyOf, tick } from "./call.js";
 import type { Report } from "./events.js";
 import type { LocalTier } from "./local.js";
 import type { Server } from "./server.js";
+import { type LATE, within } from "./timing.js";
 import type { Waiting } from "./waiting.js";
 
 // A refresh's grant doesn't say how long its lease is, so it is soon extended to a known length.
@@ -63,13 +64,25 @@ export class Leases {
     await Promise.all(releases);
   }
 
-  /** Keeps leases alive until the returned function is called, or the call's deadline passes. */
-  extend(call: Call, keys: string[]): () => void {
+  /**
+   * Extends the keys' leases while `work` runs, and backs them off if it fails. Extension stops at the
+   * deadline: a hung loader must not own its key.
+   */
+  async holding<T>(call: Call, keys: string[], work: Promise<T>): Promise<T | typeof LATE> {
+    try {
+      return await within(work, call.remaining(), call.signal).finally(this.#extend(call, keys));
+    } catch (error) {
+      if (!call.signal?.aborted) await this.release(call, keys, call.policy.backoff);
+      throw error;
+    }
+  }
+
+  /** Returns the function that stops it. */
+  #extend(call: Call, keys: string[]): () => void {
     const held = new Map(keys.map((key) => [key, call.grants.get(key) as Grant]));
     const known = call.policy.lease ?? [...held.values()].find((grant) => grant.ms)?.ms;
     const ms = known ?? ASSUMED_LEASE;
     const beat = () => {
-      if (!call.remaining()) return;
       timer = setTimeout(beat, ms / 3);
       for (const [key, { token }] of held) {
         this.server.command("CACHE.EXTEND", key, token, `${ms}ms`).then(

@@ -19,6 +19,7 @@ export class Lines {
   ) {}
 
   take(): Connection | undefined {
+    if (!this.link.isReady()) return undefined;
     for (const [line, timer] of this.#idle) {
       clearTimeout(timer);
       this.#idle.delete(line);

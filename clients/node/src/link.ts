@@ -25,13 +25,15 @@ export interface Link {
   readonly client: Pick<EventEmitter, "on" | "off">;
   /** The event by which the client says that it was closed for good. */
   readonly endEvent: string;
+  /** False once the client is closed, and while its selected database is in doubt. */
+  isReady(): boolean;
   readonly prefix: Arg | undefined;
   /** How long the client's sockets may stay silent, in milliseconds. */
   readonly socketTimeout: number;
   /** The primary of a slot. Only a cluster has this. */
   readonly primary: ((slot: number) => string | undefined) | undefined;
   send: Connection["send"];
-  /** A new client with the same settings, unless this kind can't make one. */
+  /** A new client with the same settings and selected database, unless this kind can't make one. */
   readonly duplicate: (() => Connection) | undefined;
 }
 
@@ -46,6 +48,9 @@ interface IoCommand {
 
 interface IoRedis extends EventEmitter {
   isCluster: boolean;
+  status: string;
+  condition?: { select: number } | null;
+  select(db: number): Promise<unknown>;
   options: Timeouts & { keyPrefix?: Arg; redisOptions?: Timeouts };
   slots: string[][];
   callBuffer(this: unknown, name: string): object;
@@ -56,7 +61,9 @@ interface IoRedis extends EventEmitter {
 
 interface NodeRedis extends EventEmitter {
   _keyPrefix?: Arg;
-  options?: { socket?: Timeouts };
+  isOpen: boolean;
+  select(db: number): Promise<unknown>;
+  options?: { socket?: Timeouts; database?: number };
   _options?: { defaults?: { socket?: Timeouts } };
   slots?: { master: { address: string } }[];
   sendCommand(...args: unknown[]): Promise<unknown>;
@@ -89,6 +96,7 @@ function ioredis(client: IoRedis): Link {
   return {
     client,
     endEvent: "end",
+    isReady: () => client.status === "ready",
     prefix: client.options.keyPrefix,
     socketTimeout: Math.min(
       timeouts.commandTimeout || Infinity,
@@ -101,7 +109,16 @@ function ioredis(client: IoRedis): Link {
         ? client.duplicate([], { enableOfflineQueue: true, clusterRetryStrategy: null })
         : client.duplicate({ enableOfflineQueue: true, retryStrategy: null });
       copy.on("error", ignore);
-      return { send: sender(copy), close: () => copy.disconnect() };
+      const send = sender(copy);
+      return {
+        async send(key, command) {
+          if (client.condition?.select !== copy.condition?.select) {
+            await copy.select(client.condition?.select ?? 0);
+          }
+          return send(key, command);
+        },
+        close: () => copy.disconnect(),
+      };
     },
   };
 }
@@ -123,8 +140,20 @@ function nodeRedis(client: NodeRedis): Link {
     const ready = copy.connect();
     const send = sender(copy, { ...blobsAsBuffers, timeout: undefined });
     const destroy = async () => void (await copy.destroy());
+    let selected = client.options?.database ?? 0;
     return {
-      send: (key, command) => ready.then(() => send(key, command)),
+      async send(key, command) {
+        await ready;
+        if (kind === "single") {
+          // The client keeps what it has selected private, so the server is asked.
+          const db = Number(
+            / db=(\d+)/.exec(`${await client.sendCommand(["CLIENT", "INFO"])}`)?.[1],
+          );
+          if (db !== selected) await copy.select(db);
+          selected = db;
+        }
+        return send(key, command);
+      },
       close() {
         // A client that is destroyed while it connects can finish connecting all the same.
         for (const moment of [Promise.resolve(), ready]) moment.then(destroy).catch(ignore);
@@ -135,6 +164,7 @@ function nodeRedis(client: NodeRedis): Link {
   return {
     client,
     endEvent: kind === "cluster" ? "disconnect" : "end",
+    isReady: () => client.isOpen,
     prefix: client._keyPrefix,
     socketTimeout: socket?.socketTimeout || Infinity,
     primary: kind === "cluster" ? (slot) => client.slots?.[slot]?.master.address : undefined,

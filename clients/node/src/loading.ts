@@ -21,6 +21,8 @@ interface Run {
   began: number;
   loaded: Promise<Loaded>;
   controller: AbortController;
+  /** Whether the loader took its signal. If so, what it returns after an abort may be partial. */
+  listens(): boolean;
 }
 
 export class Loading {
@@ -47,17 +49,17 @@ export class Loading {
     if (keys.length === 0) return values;
 
     call.signal?.throwIfAborted();
-    const stopExtending = this.leases.extend(call, keys);
     const run = this.#start(call, keys, "load");
-    let loaded: Loaded;
-    try {
-      loaded = await this.#await(call, keys, run).finally(stopExtending);
-    } catch (error) {
-      if (!run.controller.signal.aborted)
-        await this.leases.release(call, keys, call.policy.backoff);
-      else if (!call.signal?.aborted) this.#overrun(call.handOver(keys, 0), run);
+    const loaded = await this.#await(
+      call,
+      keys,
+      run,
+      this.leases.holding(call, keys, run.loaded),
+    ).catch((error) => {
+      if (run.controller.signal.aborted && !call.signal?.aborted)
+        this.#overrun(call.handOver(keys, 0), run);
       throw error;
-    }
+    });
     await this.#fill(call, loaded, run.began);
     for (const [key, { value }] of loaded) values.set(key, value);
     return values;
@@ -80,7 +82,8 @@ export class Loading {
   async loadDirectly(call: Call, keys: Keys): Promise<Values> {
     const flights = this.#flights.get(call.policy.codec) ?? new Flights();
     this.#flights.set(call.policy.codec, flights);
-    const name = JSON.stringify(keys);
+    // A nested load must not follow a pilot that is queued for the slot which it sits in.
+    const name = JSON.stringify([!call.outer, keys]);
     let own: Loaded | undefined;
     const outcome = await flights.share(name, call, keys[0], async (flight) => {
       if (!call.remaining()) throw call.expired(keys[0]);
@@ -97,7 +100,7 @@ export class Loading {
       const free = () => slots?.release();
       run.loaded.then(free, free);
       try {
-        own = await this.#await(call, keys, run);
+        own = await this.#await(call, keys, run, within(run.loaded, call.remaining(), call.signal));
       } catch (cause) {
         if (!run.controller.signal.aborted) flights.claim(name)?.land({ cause }, tick());
         throw cause;
@@ -122,10 +125,17 @@ export class Loading {
 
   #start(call: Call, keys: Keys, event: "load" | "direct_load"): Run {
     const controller = new AbortController();
+    let listens = false;
+    const context = {
+      get signal() {
+        listens = true;
+        return controller.signal;
+      },
+    };
     const load = async (): Promise<Loaded> => {
       for (const key of keys) this.report(event, key);
       try {
-        const result = await call.runLoader(this.server.link.client, keys, controller.signal);
+        const result = await call.runLoader(this.server.link.client, keys, context);
         const found = call.batch ? byKey(keys, result) : new Map([[keys[0], result]]);
         return new Map(keys.map((key) => [key, encoded(call.policy.codec, found.get(key))]));
       } catch (error) {
@@ -133,12 +143,17 @@ export class Loading {
         throw error;
       }
     };
-    return { began: tick(), loaded: load(), controller };
+    return { began: tick(), loaded: load(), controller, listens: () => listens };
   }
 
   /** Aborts the loader's signal if the call ends first. */
-  async #await(call: Call, keys: Keys, run: Run): Promise<Loaded> {
-    const loaded = await within(run.loaded, call.remaining(), call.signal).catch((error) => {
+  async #await(
+    call: Call,
+    keys: Keys,
+    run: Run,
+    race: Promise<Loaded | typeof LATE>,
+  ): Promise<Loaded> {
+    const loaded = await race.catch((error) => {
       if (call.signal?.aborted) run.controller.abort(error);
       throw error;
     });
@@ -148,14 +163,14 @@ export class Loading {
     throw error;
   }
 
-  /** A load that passed its deadline keeps what is left of its lease, and fills if it ever ends. */
+  /** A load that passed its deadline keeps what is left of its lease until it ends. */
   #overrun(heir: Call, run: Run): void {
     for (const grant of heir.grants.values()) {
       if (grant.line) this.lines.giveBack(grant.line);
       grant.line = undefined;
     }
     void run.loaded.then(
-      (loaded) => this.#fill(heir, loaded, run.began),
+      (loaded) => (run.listens() ? this.leases.release(heir) : this.#fill(heir, loaded, run.began)),
       () => this.leases.release(heir),
     );
   }
@@ -198,10 +213,11 @@ function encoded(codec: Codec, value: unknown): { value: unknown; data: Buffer |
 
 /** A key that is left out doesn't exist, so a result of the wrong shape must not pass. */
 function byKey(keys: string[], result: unknown): Map<string, unknown> {
-  if (typeof result !== "object" || result === null || Array.isArray(result)) {
-    throw new TypeError("a batch loader returns a Map or an object, by key");
+  const plain = result != null && [Object.prototype, null].includes(Object.getPrototypeOf(result));
+  if (!plain && !(result instanceof Map)) {
+    throw new TypeError("a batch loader returns a Map or a plain object, by key");
   }
-  const found = result instanceof Map ? result : new Map(Object.entries(result));
+  const found = result instanceof Map ? result : new Map(Object.entries(result as object));
   const asked = new Set(keys);
   for (const key of found.keys()) {
     if (!asked.has(key)) {

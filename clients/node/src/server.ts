@@ -3,7 +3,7 @@
 import slotOf from "cluster-key-slot";
 import { Breaker } from "./breaker.js";
 import { type Call, parseReply, type Reply, replyOf } from "./call.js";
-import { ModuleMissingError, UnavailableError } from "./errors.js";
+import { ModuleMissingError, quoted, ShieldTimeoutError, UnavailableError } from "./errors.js";
 import type { Report } from "./events.js";
 import type { Arg, Command, Link } from "./link.js";
 import { type Config, guardedItem } from "./options.js";
@@ -122,7 +122,7 @@ export class Server {
     const pending = this.link.send(this.prefixed(key), command);
     try {
       const answer = await within(pending, timeout, reader?.signal);
-      if (answer === LATE) throw new Error(`no reply in ${timeout} ms`);
+      if (answer === LATE) throw this.#late(key, timeout);
       if (this.#breaker.troubled && this.#breaker.succeeded(this.#primary(key))) {
         this.report("breaker_closed", key);
       }
@@ -130,8 +130,17 @@ export class Server {
     } catch (error) {
       if (keys) this.#releaseLate(pending, command, keys);
       reader?.signal?.throwIfAborted();
-      throw this.#explain(key, error);
+      throw error instanceof ShieldTimeoutError ? error : this.#explain(key, error);
     }
+  }
+
+  /** A caller in a hurry proves no outage, unless Redis stays silent for one after another. */
+  #late(key: string, waited: number): Error {
+    const { redisTimeout } = this.config;
+    if (waited < redisTimeout && this.#breaker.silence(this.#primary(key), waited) < redisTimeout) {
+      return new ShieldTimeoutError(`Redis did not answer for ${quoted(key)} before the timeout`);
+    }
+    return new Error(`no reply in ${waited} ms`);
   }
 
   /** A read that was given up on can still be granted a lease, which nobody would use. */

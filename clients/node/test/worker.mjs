@@ -54,10 +54,11 @@ function loaderFor(call) {
       const obey = (order) => {
         if (order.id) run(order);
         else if (order.fail) reject(new LoaderError());
-        else resolve(order.value);
+        else resolve(order.value === "an iterator" ? new Map().entries() : order.value);
       };
       say({ load: loads.size, app: call.app, keys });
       loads.set(loads.size, { app: call.app, obey: AsyncResource.bind(obey) });
+      if (call.gives_up) first.signal.onabort = () => resolve(null);
       if (!("returns" in call)) return;
       const value = keys ? new Map(keys.map((key) => [key, call.returns + key])) : call.returns;
       sleep((call.takes ?? 0) * 1000).then(() => resolve(value));
@@ -68,6 +69,7 @@ async function open({ app, client: spec, settings }) {
   const client = driver === "ioredis" ? ioredis(spec) : nodeRedis(spec);
   client.on("error", () => {});
   await (driver === "ioredis" ? client.ping() : client.connect());
+  if (spec.select) await client.select(spec.select);
   const onEvent = ({ name }) => say({ event: name, app });
   apps.set(app, { client, shield: new Shield(client, { ...typed(settings), onEvent }) });
 }

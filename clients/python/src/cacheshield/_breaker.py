@@ -1,5 +1,6 @@
 """A circuit breaker for each primary, so that one dead shard sends only its keys to the origin."""
 
+import math
 import threading
 from dataclasses import dataclass
 from time import monotonic
@@ -12,6 +13,7 @@ _FORGET_AFTER = 60.0
 class _Trouble:
     failures: int = 0
     retry_at: float = 0
+    silent_since: float = math.inf
 
 
 class Breaker:
@@ -40,6 +42,13 @@ class Breaker:
             trouble.failures += 1
             trouble.retry_at = monotonic() + self._cooldown
             return trouble.failures == self._failures
+
+    def silence(self, primary: str, waited: float) -> float:
+        """Notes a command that its caller gave up on. Returns the length of the silence."""
+        with self._lock:
+            trouble = self.troubled.setdefault(primary, _Trouble())
+            trouble.silent_since = min(trouble.silent_since, monotonic() - waited)
+            return monotonic() - trouble.silent_since
 
     def succeeded(self, primary: str) -> bool:
         """True if this success closed it."""

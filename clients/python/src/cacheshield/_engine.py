@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any
 
 from ._call import BUSY, DOWN, FAILED, HIT, MISS, NULL, STALE, Call, Reply, enclosing_load
+from ._codec import JSON
 from ._errors import LimitFullError, OriginFailedError, ShieldError
 from ._events import EventName, Reporter
 from ._loading import Loading
@@ -90,7 +91,7 @@ class Engine:
         call.guard = None
         try:
             args = (*self.server.read_args(call, key), b"REFRESH")
-            reply = self.server.accept(call, key, await self.server.send(key, args, call))
+            reply = await self.server.ask(call, key, args)
             if reply.token is not None:
                 await self.loading.load(call, [key])
             elif reply.state == FAILED:
@@ -121,7 +122,7 @@ class Engine:
         if not callable(loader):
             raise TypeError(f"the loader must be a function, not {type(loader).__name__}")
         guard = options.pop("guard", self._config.guard)
-        codec = options.pop("codec", None) or self._config.codec
+        codec = options.pop("codec", self._config.codec) or JSON
         return Call(self._policy(**options), codec, guard, loader, batch)
 
     def _check(self, call: Call, key: str) -> None:

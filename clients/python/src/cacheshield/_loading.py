@@ -1,11 +1,11 @@
 """Running loaders: under a lease, in the background, or directly while Redis is down."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from threading import Semaphore
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ._call import BUSY, FAILED, HIT, MISS, NULL, Call, Reply, tick
 from ._errors import OriginFailedError, UnavailableError
@@ -16,6 +16,8 @@ from ._options import DEFAULT_TIMEOUT, Args, Config
 from ._runtime import Flag, Interrupted, Runtime
 from ._server import Server, grouped
 from ._waiting import Waiting
+
+T = TypeVar("T")
 
 # A refresh's grant doesn't say how long its lease is, so it is soon extended to a known length.
 _ASSUMED_LEASE_MS = 10_000
@@ -56,14 +58,7 @@ class Loading:
             began = tick()
             for key in keys:
                 self._report("load", key)
-            try:
-                with self.extending(call, keys):
-                    loaded = await self._run(call, keys)
-            except Interrupted as interrupted:
-                raise call.expired(keys[0]) from interrupted.__cause__
-            except Exception:
-                await self.release(call, keys, call.policy.backoff)
-                raise
+            loaded = await self.holding(call, keys, self._run(call, keys))
             await self.fill(call, loaded, began)
             values.update((key, item.value) for key, item in loaded.items())
         return values
@@ -77,7 +72,8 @@ class Loading:
 
     async def load_directly(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
         """Loads with no lease and no fill. Callers that arrive during one load share the next."""
-        name, own = (id(call.codec), *keys), None
+        # A nested load must not follow a pilot that is queued for the slot which it sits in.
+        name, own = (id(call.codec), call.outer is None, *keys), None
 
         async def pilot(flight: Flight[Mapping[str, Loaded] | Exception]) -> Mapping[str, Loaded]:
             nonlocal own
@@ -91,7 +87,7 @@ class Loading:
                     raise Interrupted
                 for key in keys:
                     self._report("direct_load", key)
-                own = await self._run(call, keys)
+                own = await self._runtime.until(call.deadline, self._run(call, keys))
             except Interrupted as interrupted:
                 raise call.expired(keys[0]) from interrupted.__cause__
             except Exception as error:
@@ -157,16 +153,23 @@ class Loading:
                     flight.land(Reply(FAILED, ms=backoff), sent)
                 await self._settled(call, key, isinstance(answer, int))
 
-    @contextmanager
-    def extending(self, call: Call, keys: Sequence[str]) -> Iterator[None]:
-        """Keeps leases alive, but only until the deadline: a hung loader must not own its key."""
+    async def holding(self, call: Call, keys: Sequence[str], work: Awaitable[T]) -> T:
+        """Extends the keys' leases while `work` runs, and backs them off if it fails.
+
+        Extension stops at the deadline: a hung loader must not own its key.
+        """
         misses = (call.grants[key].reply for key in keys if call.grants[key].reply.state == MISS)
         ms = call.policy.lease or next((reply.ms for reply in misses), None)
         tokens = {key: self._token(call, key) for key in keys}
         done = self._runtime.flag()
         self._runtime.spawn(self._extend(call, tokens, ms, done))
         try:
-            yield
+            return await self._runtime.until(call.deadline, work)
+        except Interrupted as interrupted:
+            raise call.expired(keys[0]) from interrupted.__cause__
+        except Exception:
+            await self.release(call, keys, call.policy.backoff)
+            raise
         finally:
             done.set()
 
@@ -194,7 +197,7 @@ class Loading:
         loader = partial(call.loader, list(keys)) if call.batch else call.loader
         try:
             with call.loading(self._server.client, keys):
-                result = await self._runtime.call(loader, call.deadline)
+                result = await self._runtime.call(loader)
             values = _by_key(keys, result) if call.batch else {keys[0]: result}
             encode = call.codec.encode
             return {key: Loaded(v, None if v is None else encode(v)) for key, v in values.items()}

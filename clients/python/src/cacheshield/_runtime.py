@@ -58,8 +58,11 @@ class Runtime(Protocol):
     async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
         """One command on a connection of our own."""
 
-    async def call(self, function: Callable[[], Any], deadline: float | None = None) -> Any:
+    async def call(self, function: Callable[[], Any]) -> Any:
         """Runs a function that blocks under threads and may return an awaitable under asyncio."""
+
+    async def until(self, deadline: float, work: Awaitable[T]) -> T:
+        """Raises `Interrupted` at the deadline, if this runtime can interrupt."""
 
     async def sleep(self, seconds: float) -> None: ...
 
@@ -80,6 +83,11 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
         coroutine.send(None)
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
+    except RuntimeError as error:
+        # Python wraps a loader's StopIteration when it leaves a coroutine.
+        if isinstance(error.__cause__, StopIteration) and str(error).startswith("coroutine raised"):
+            raise error.__cause__ from None
+        raise
     raise TypeError("this call needs an event loop: use AsyncShield")
 
 
@@ -144,12 +152,15 @@ class Threads:
         connection.send_command(*args)
         return connection.read_response(disable_decoding=True)
 
-    async def call(self, function: Callable[[], Any], deadline: float | None = None) -> Any:
+    async def call(self, function: Callable[[], Any]) -> Any:
         result = function()
         if inspect.iscoroutine(result):
             result.close()
             raise TypeError("an async loader needs AsyncShield")
         return result
+
+    async def until(self, deadline: float, work: Awaitable[T]) -> T:
+        return await work
 
     async def sleep(self, seconds: float) -> None:
         sleep(seconds)  # noqa: ASYNC251
@@ -221,8 +232,8 @@ class Tasks:
         return self._watchdog.run(self._client.execute_command, args, options, timeout)
 
     async def pipeline(self, commands: Sequence[Args], timeout: float) -> list[Any]:
-        async with asyncio.timeout(timeout):
-            return list(await _queued(self._client, commands).execute(raise_on_error=False))
+        execute = _queued(self._client, commands).execute
+        return list(await self._watchdog.run(execute, (), {"raise_on_error": False}, timeout))
 
     async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
         async with asyncio.timeout(timeout):
@@ -230,16 +241,23 @@ class Tasks:
             await connection.send_command(*args)
             return await connection.read_response(disable_decoding=True)
 
-    async def call(self, function: Callable[[], Any], deadline: float | None = None) -> Any:
-        limit = asyncio.timeout(None if deadline is None else deadline - monotonic())
+    async def call(self, function: Callable[[], Any]) -> Any:
+        result = function()
+        return await result if inspect.isawaitable(result) else result
+
+    async def until(self, deadline: float, work: Awaitable[T]) -> T:
+        limit = asyncio.timeout(deadline - monotonic())
         try:
             async with limit:
-                result = function()
-                return await result if inspect.isawaitable(result) else result
-        except TimeoutError as error:
+                result = await work
+        except Exception as error:
             if limit.expired():
                 raise Interrupted from error
             raise
+        if limit.expired():
+            # The work swallowed its cancellation, so its result may be partial.
+            raise Interrupted
+        return result
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

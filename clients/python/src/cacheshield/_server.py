@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -16,14 +16,17 @@ from ._options import Args, Config
 from ._retries import GaveUp
 from ._runtime import Runtime
 from ._topology import topology_of
+from ._watchdog import Late
 
 T = TypeVar("T")
 
 BATCH = 500
 """The most keys or items in one command."""
 
+_UNSENT = object()
 _NO_MODULE = re.compile(r"unknown command|command doesn't exist in Redis commands")
 _NO_SERVICE = re.compile(r"(^|caused error: )(MISCONF|NOREPLICAS|BUSY|UNBLOCKED) ")
+_POOL_EMPTY = ("Too many connections", "No connection available.")
 _OUTAGES = (
     GaveUp,
     OSError,
@@ -47,7 +50,7 @@ def grouped(items: Iterable[T], by: Callable[[T], object]) -> list[list[T]]:
 def _crowded(answer: object) -> bool:
     """Whether the pool was exhausted. Some of redis-py's pools say so only in the message."""
     return isinstance(answer, errors.MaxConnectionsError) or (
-        isinstance(answer, errors.ConnectionError) and str(answer) == "Too many connections"
+        isinstance(answer, errors.ConnectionError) and str(answer) in _POOL_EMPTY
     )
 
 
@@ -80,19 +83,24 @@ class Server:
             return Reply(DOWN)
         try:
             if failure is None:
-                return self.accept(call, key, await self.send(key, args, call))
+                return await self.ask(call, key, args)
             return self.accept(call, key, await self._recover(key, args, call, failure))
         except UnavailableError:
             return Reply(DOWN)
+
+    async def ask(self, call: Call, key: str, args: Args) -> Reply:
+        """A read that has no fallback."""
+        return self.accept(call, key, await self.send(key, args, call))
 
     async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
         replies = dict.fromkeys(keys, Reply(DOWN))
         batches = [b for b in grouped(keys, self.topology.slot) if self.admits(b[0])]
         commands = [(b[0], ("CACHE.MGETLOCK", len(b), *b, *call.policy.read)) for b in batches]
         refusal = None
-        for batch, answer in zip(batches, await self.send_all(commands, call), strict=True):
+        # Tokens go on record as they arrive, so that a cancelled call releases them.
+        async for at, answer in self._answers(commands, call):
             if not isinstance(answer, Exception):
-                for key, fields in zip(batch, answer, strict=True):
+                for key, fields in zip(batches[at], answer, strict=True):
                     replies[key] = self.accept(call, key, fields)
             elif not isinstance(answer, UnavailableError):
                 refusal = answer
@@ -120,38 +128,42 @@ class Server:
             self._succeeded(key)
         return answer
 
-    async def send_all(
-        self, commands: Sequence[tuple[str, Args]], reader: Call | None = None
-    ) -> list[Any]:
-        """A reply or an exception for each (key, command), in one round trip a primary."""
-        answers: dict[int, Any] = {}
-        primary = self.topology.primary
-        for group in grouped(range(len(commands)), lambda at: primary(commands[at][0])):
-            results = await self._pipeline([commands[at] for at in group], reader)
-            answers.update(zip(group, results, strict=True))
+    async def send_all(self, commands: Sequence[tuple[str, Args]]) -> list[Any]:
+        """A reply or an exception for each (key, command)."""
+        answers = {at: answer async for at, answer in self._answers(commands, None)}
         return [answers[at] for at in range(len(commands))]
 
+    async def _answers(
+        self, commands: Sequence[tuple[str, Args]], reader: Call | None
+    ) -> AsyncIterator[tuple[int, Any]]:
+        """Each command's index, and its reply or exception, in one round trip a primary."""
+        primary = self.topology.primary
+        for group in grouped(range(len(commands)), lambda at: primary(commands[at][0])):
+            answers = await self._pipeline([commands[at] for at in group], reader)
+            for at, answer in zip(group, answers, strict=True):
+                if answer is _UNSENT:
+                    try:
+                        answer = await self.send(*commands[at], reader)
+                    except Exception as error:
+                        answer = error
+                yield at, answer
+
     async def _pipeline(self, commands: list[tuple[str, Args]], reader: Call | None) -> list[Any]:
-        answers: list[Any] = [None] * len(commands)
-        if len(commands) > 1:
-            timeout = self._timeout_of(reader)
-            try:
-                answers = await self._runtime.pipeline([args for _, args in commands], timeout)
-            except Exception as error:
-                if not _crowded(error):
-                    return [self._explain(commands[0][0], error)] * len(commands)
-        for at, (key, args) in enumerate(commands):
-            # No command that is sent in bulk answers nil, so None means that it wasn't sent.
-            if answers[at] is None or _crowded(answers[at]):
-                try:
-                    answers[at] = await self.send(key, args, reader)
-                except Exception as error:
-                    answers[at] = error
-            elif isinstance(answers[at], Exception):
-                answers[at] = self._explain(key, answers[at])
-            elif self.breaker.troubled:
-                self._succeeded(key)
-        return answers
+        if len(commands) == 1:
+            return [_UNSENT]
+        timeout = self._timeout_of(reader)
+        try:
+            answers = await self._runtime.pipeline([args for _, args in commands], timeout)
+        except Exception as error:
+            return [self._outcome(commands[0][0], error)] * len(commands)
+        return [self._outcome(key, a) for (key, _), a in zip(commands, answers, strict=True)]
+
+    def _outcome(self, key: str, answer: object) -> object:
+        if isinstance(answer, Exception):
+            return _UNSENT if _crowded(answer) else self._explain(key, answer)
+        if self.breaker.troubled:
+            self._succeeded(key)
+        return answer
 
     async def _execute(self, key: str, args: Args, reader: Call | None) -> Any:
         timeout, node = self._timeout_of(reader), None
@@ -203,6 +215,11 @@ class Server:
         """The error to raise for one of redis-py's. An outage counts towards the breaker."""
         if isinstance(error, ShieldTimeoutError):
             return error
+        # A caller in a hurry proves no outage, unless Redis stays silent for one after another.
+        if isinstance(error, Late) and error.timeout < self._timeout:
+            silence = self.breaker.silence(self.topology.primary(key), error.timeout)
+            if silence < self._timeout:
+                return ShieldTimeoutError(f"Redis did not answer for {key!r} before the timeout")
         self._report("redis_error", key, error)
         explained: Exception
         if isinstance(error, errors.AuthenticationError | errors.AuthorizationError):

@@ -96,6 +96,8 @@ class Shield(_Base):
         """Decorates a loader. `key` is a function of its arguments or a template: "user:{id}"."""
 
         def decorate(function: Callable[P, T]) -> Callable[P, T | None]:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("an async loader needs AsyncShield")
             name = _namer(key, function)
 
             @wraps(function)

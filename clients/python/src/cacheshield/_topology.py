@@ -26,6 +26,11 @@ class Topology:
     def pool_size(self) -> int:
         return int(self._client.connection_pool.max_connections)
 
+    def can_copy(self) -> bool:
+        """False for a client of one connection, which may have selected another database."""
+        names = ("single_connection_client", "_single_connection_client")
+        return not any(getattr(self._client, name, False) for name in names)
+
     def connection(self, key: str, timeout: float) -> Any:
         """A new, unopened connection to the key's primary, outside the pool, that never retries."""
         pool = self._pool(key)

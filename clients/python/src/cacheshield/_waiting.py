@@ -30,7 +30,7 @@ class Lines:
     def __init__(self, server: Server, runtime: Runtime, config: Config) -> None:
         self._topology = server.topology
         self._runtime = runtime
-        self._most = config.wait_connections
+        self._most = config.wait_connections if server.topology.can_copy() else 0
         self._timeout = _SLICE + config.redis_timeout
         self._lock = threading.Lock()
         self._idle: defaultdict[str, list[Line]] = defaultdict(list)

@@ -11,6 +11,12 @@ from typing import Any
 _STALL = 0.25
 
 
+class Late(TimeoutError):
+    def __init__(self, timeout: float) -> None:
+        super().__init__(f"no reply in {timeout} s")
+        self.timeout = timeout
+
+
 class Watchdog:
     def __init__(self) -> None:
         # A task leaves when its command ends, or when it is cancelled for being late.
@@ -21,7 +27,7 @@ class Watchdog:
     async def run(
         self, function: Callable[..., Any], args: Any, options: Any, timeout: float
     ) -> Any:
-        """Awaits `function(*args, **options)`, or raises `TimeoutError`."""
+        """Awaits `function(*args, **options)`, or raises `Late`."""
         task, now = asyncio.current_task(), monotonic()
         assert task is not None
         cancellations = task.cancelling()
@@ -34,7 +40,7 @@ class Watchdog:
         except asyncio.CancelledError as cancelled:
             if task in self._due or task.cancelling() > cancellations + 1:
                 raise
-            raise TimeoutError(f"no reply in {timeout} s") from cancelled
+            raise Late(timeout) from cancelled
         finally:
             if self._due.pop(task, None) is None:
                 task.uncancel()
