@@ -93,7 +93,9 @@ def main() -> None:
                 process.close()
             for name in names:
                 label = name if name in herd else f"{name}: `GET` and decode"
-                rest = "{:.0f} | {:.1f} | {:.0f}".format(*herd[name]) if name in herd else "- | - | -"
+                rest = (
+                    "{:.0f} | {:.1f} | {:.0f}".format(*herd[name]) if name in herd else "- | - | -"
+                )
                 print(f"| {label} | {hit[name][0]:.0f} | {hit[name][1]:.2f} | {rest} |", flush=True)
 
 
