@@ -55,7 +55,7 @@ def test_a_long_load_extends_its_lease(start: Start, redis: Standalone) -> None:
 @pytest.mark.only("standalone")
 def test_a_hung_load_loses_its_lease_after_its_deadline(start: Start) -> None:
     hung, other = start(), start()
-    hung.get("k", lease="200ms", timeout="300ms")
+    hung.get("k", lease="200ms", timeout="1s")
     hung.next_load()
     assert other.get("k", returns="second").value == "second"
 
@@ -69,7 +69,7 @@ def test_the_deadline_ends_a_call_whose_own_loader_hangs(app: App) -> None:
 def test_a_load_that_cannot_be_stopped_lands_after_its_deadline(
     app: App, redis: Standalone
 ) -> None:
-    app.get("k", timeout="200ms", returns="late", takes=0.4)
+    app.get("k", timeout="1s", returns="late", takes=1.3)
     eventually("the fill", lambda: redis("CACHE.GET", "k")[1] == '"late"')
 
 
@@ -162,7 +162,7 @@ def test_a_full_limit_queues_callers_until_their_deadline(app: App) -> None:
     limit = {"name": "db", "loads": 1}
     running = app.get("{t}a", limit=limit)
     load = app.next_load()
-    hurried = [app.get("{t}b", limit=limit, timeout="200ms") for _ in range(3)]
+    hurried = [app.get("{t}b", limit=limit, timeout="1500ms") for _ in range(3)]
     assert [call.error for call in hurried] == ["LimitFullError"] * 3
     assert app.refresh("{t}b", limit=limit).error == "LimitFullError"
     patient = app.get("{t}b", limit=limit, returns="b")

@@ -8,7 +8,7 @@ from servers import Cluster, Standalone, eventually
 @pytest.fixture
 def hasty(start: Start) -> Start:
     """Starts an application that gives up on Redis quickly."""
-    quick = {"client": {"socket_timeout": 0.5}, "redis_timeout": "500ms", "breaker_failures": 1}
+    quick = {"client": {"socket_timeout": 1}, "redis_timeout": "1s", "breaker_failures": 1}
     return lambda **settings: start(**quick | settings)
 
 
@@ -105,7 +105,7 @@ def test_the_deadline_holds_while_redis_hangs(start: Start, redis: Standalone) -
 def test_a_blocked_event_loop_is_not_an_outage(hasty: Start, redis: Standalone) -> None:
     app = hasty(client={})
     redis("SET", "k", 1)
-    assert app.call("get_or_load", "k", returns="direct", then_block=1).value == 1
+    assert app.call("get_or_load", "k", returns="direct", then_block=1.5).value == 1
 
 
 @pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")

@@ -9,14 +9,14 @@ import threading
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
-from ._call import WAIT, Call
+from ._call import Call
 from ._runtime import Flag, Runtime
 
 T = TypeVar("T")
 
 
 class Flight(Generic[T]):
-    def __init__(self, landed: Flag) -> None:
+    def __init__(self, landed: Flag, state: bytes) -> None:
         self.landed = landed
         self.open = True
         """Until it is claimed. Whoever claims a flight must land it."""
@@ -24,7 +24,7 @@ class Flight(Generic[T]):
         self.as_of = -1
         self.newest = -1
         """When the newest member began."""
-        self.state = WAIT
+        self.state = state
         """What the pilot is waiting for, which names a follower's error at its deadline."""
 
     def land(self, outcome: T | None, as_of: int) -> None:
@@ -43,6 +43,7 @@ class Flights(Generic[T]):
         name: Hashable,
         call: Call,
         key: str,
+        state: bytes,
         pilot: Callable[[Flight[T]], Awaitable[T | None]],
     ) -> T:
         """What `pilot` returns if this caller runs it, or else the outcome that it follows."""
@@ -51,7 +52,7 @@ class Flights(Generic[T]):
                 flight = self._open.get(name)
                 piloting = flight is None
                 if flight is None:
-                    flight = self._open[name] = Flight(self._runtime.flag())
+                    flight = self._open[name] = Flight(self._runtime.flag(), state)
                 flight.newest = max(flight.newest, call.began)
             if piloting:
                 try:

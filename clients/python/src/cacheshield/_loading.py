@@ -77,7 +77,6 @@ class Loading:
 
         async def pilot(flight: Flight[Mapping[str, Loaded] | Exception]) -> Mapping[str, Loaded]:
             nonlocal own
-            flight.state = BUSY
             # A nested load runs in its outer load's slot, or full slots would wait on each other.
             if call.outer is None and not await self._direct.wait(call.remaining()):
                 raise call.expired(keys[0], BUSY)
@@ -99,7 +98,7 @@ class Loading:
             self._flights.land(name, own, began)
             return own
 
-        outcome = await self._flights.share(name, call, keys[0], pilot)
+        outcome = await self._flights.share(name, call, keys[0], BUSY, pilot)
         if isinstance(outcome, Exception):
             raise OriginFailedError(f"the last load of {keys[0]!r} failed") from outcome
         if outcome is own:

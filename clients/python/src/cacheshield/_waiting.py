@@ -81,7 +81,7 @@ class Waiting:
         async def pilot(flight: Flight[Reply]) -> Reply | None:
             return await self._fly(flight, call, key, args, last.state, due)
 
-        return await self._flights.share(args, call, key, pilot)
+        return await self._flights.share(args, call, key, last.state, pilot)
 
     def claim(self, call: Call, key: str) -> Flight[Reply] | None:
         """The callers that wait for the key here, for this process's own load to answer."""
