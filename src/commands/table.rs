@@ -6,9 +6,9 @@
 use super::{batch, describe, read, write};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
-const READ_KEY: Param = Param::key("key", KeyUse::Read);
+pub const READ_KEY: Param = Param::key("key", KeyUse::Read);
 pub const LOCK_KEY: Param = Param::key("key", KeyUse::ReadAndUpdate);
-const WRITE_KEY: Param = Param::key("key", KeyUse::Update);
+pub const WRITE_KEY: Param = Param::key("key", KeyUse::Update);
 
 const DURATION: Param = Param::text("duration");
 pub const LEASE: Param = DURATION.option("LEASE");

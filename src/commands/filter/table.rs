@@ -4,11 +4,11 @@
 //! a trusted filter without its id. They check for room themselves when they need some.
 
 use super::{bloom, describe, guard};
-use crate::commands::table::{AUTORELEASE, BETA, FRESH, LEASE, LIMIT, LOCK_KEY, REFRESH, WAIT};
+use crate::commands::table::{
+    AUTORELEASE, BETA, FRESH, LEASE, LIMIT, LOCK_KEY, READ_KEY, REFRESH, WAIT, WRITE_KEY,
+};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
-const READ_KEY: Param = Param::key("key", KeyUse::Read);
-const WRITE_KEY: Param = Param::key("key", KeyUse::Update);
 const RATE: Param = Param::number("error_rate");
 const CAPACITY: Param = Param::integer("capacity");
 const EXPANSION: Param = Param::integer("expansion").option("EXPANSION");
