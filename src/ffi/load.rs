@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::context::warn;
-use super::{Arg, Context, ERR, OK, guard};
+use super::{Arg, Context, ERR, OK, Report, guard};
 
 /// Without it Valkey refuses `CLUSTER MIGRATESLOTS`. Redis has no such option.
 const VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
@@ -68,22 +68,20 @@ pub unsafe fn on_load<M: Module>(
 /// # Safety
 /// `ctx` must be the context in which the module loads, for `'a`.
 unsafe fn prepare<'a>(ctx: *mut RedisModuleCtx) -> Result<Setup<'a>, String> {
-    // SAFETY: the caller vouches for the context. The server's info is freed after its last use.
+    // SAFETY: the caller vouches for the context.
     unsafe {
         if optional_api!(RedisModule_LoadConfigs).is_none() {
             return Err("the module needs Redis 7.0 or later, or Valkey".to_owned());
         }
-        let info = api!(RedisModule_GetServerInfo)(ctx, c"server".as_ptr());
-        let valkey = !api!(RedisModule_ServerInfoGetFieldC)(info, c"valkey_version".as_ptr()).is_null();
-        api!(RedisModule_FreeServerInfo)(ctx, info);
+        let ctx = Context::new(ctx);
+        let valkey = Report::new(ctx.lock(), c"server").text("valkey_version").is_some();
 
         // Without the first, a truncated `RESTORE` payload stops the server.
         let options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
             | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
             | if valkey { VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION } else { 0 };
         OPTIONS.store(options, Ordering::Relaxed);
-        api!(RedisModule_SetModuleOptions)(ctx, options.cast_signed());
-        let ctx = Context::new(ctx);
+        api!(RedisModule_SetModuleOptions)(ctx.raw, options.cast_signed());
         ctx.detach();
         Ok(Setup { ctx, valkey })
     }
