@@ -36,6 +36,12 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         self.bytes(word).map_err(|_| Error::MissingValue(word))
     }
 
+    /// The format version of an internal command, which must be `known`.
+    pub fn version(&mut self, known: &[u8]) -> Result<()> {
+        let given = self.bytes("version")?;
+        if given == known { Ok(()) } else { Err(Error::UnknownVersion(Quoted::new(given))) }
+    }
+
     /// The next `count` arguments, if there are that many.
     pub fn take(&mut self, count: usize) -> Option<&'a [A]> {
         self.0.split_off(..count)

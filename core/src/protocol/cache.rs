@@ -4,7 +4,7 @@ use super::args::{Args, position};
 use super::values::{self, Duration};
 use crate::codec;
 use crate::entry::Header;
-use crate::error::{Error, Quoted, Result};
+use crate::error::{Error, Result};
 use crate::request::{Fill, Invalidate, Limit, Loaded, Read};
 use crate::time::{Instant, Span};
 
@@ -153,10 +153,7 @@ pub fn invalidate<A: AsRef<[u8]>>(args: Args<A>) -> Result<Invalidate> {
 
 /// `APPLY`: an entry's header, its key's expiry and its value. Any client may have sent them.
 pub fn apply<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(Header, Instant, &'a [u8])> {
-    let version = args.bytes("version")?;
-    if version != codec::VERSION_TEXT {
-        return Err(Error::UnknownVersion(Quoted::new(version)));
-    }
+    args.version(codec::VERSION_TEXT)?;
     let (header, value) = (args.bytes("header")?, args.bytes("value")?);
     args.finish()?;
     let (header, expires) = codec::decode_applied(header, value).ok_or(Error::DamagedEntry)?;

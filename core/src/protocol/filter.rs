@@ -97,10 +97,7 @@ pub fn info<A: AsRef<[u8]>>(mut args: Args<A>) -> Result<&'static [Field]> {
 
 /// `BF.APPLY`: a change and its data. Any client may have sent them.
 pub fn apply<A: AsRef<[u8]>>(mut args: Args<'_, A>) -> Result<(Change, &[A])> {
-    let version = args.bytes("version")?;
-    if version != FORMAT_VERSION_TEXT {
-        return Err(Error::UnknownVersion(Quoted::new(version)));
-    }
+    args.version(FORMAT_VERSION_TEXT)?;
     Ok((Change::decode(args.bytes("change")?)?, args.rest()))
 }
 
