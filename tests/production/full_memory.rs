@@ -1,18 +1,10 @@
 //! A cache is normally full. What is served, refused and evicted then.
 
-use rig::{Conn, Reply, Server, State, Value, eventually};
+use rig::{Conn, POLICIES, Reply, Server, State, Value, eventually};
 
 use crate::support::{Herd, fills, lease, snapshot, used_memory};
 
-const EVICTING: [&str; 7] = [
-    "allkeys-lru",
-    "allkeys-lfu",
-    "allkeys-random",
-    "volatile-lru",
-    "volatile-lfu",
-    "volatile-random",
-    "volatile-ttl",
-];
+const EVICTING: &[&str] = POLICIES.split_at(1).1;
 const VALUE: &[u8] = &[b'x'; 1000];
 /// About how many values fit.
 const CAPACITY: usize = 2000;
@@ -35,7 +27,7 @@ fn churn(conn: &mut Conn, name: &str, count: usize) {
 
 #[test]
 fn a_full_cache_that_evicts_gives_no_errors() {
-    for policy in EVICTING {
+    for &policy in EVICTING {
         let (_server, mut conn) = small_server(policy);
         churn(&mut conn, "old", 2 * CAPACITY);
         assert!(conn.info("stats").field::<u64>("evicted_keys") > 0);
@@ -141,7 +133,7 @@ fn waiters_are_answered_when_memory_fills_while_they_wait() {
 
 #[test]
 fn markers_are_poor_victims_and_those_evicted_are_counted() {
-    for policy in EVICTING {
+    for &policy in EVICTING {
         let (_server, mut conn) = small_server(policy);
         churn(&mut conn, "old", 2 * CAPACITY);
         let keys: Vec<_> = (0..200).map(|id| format!("k{id}")).collect();

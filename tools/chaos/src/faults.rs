@@ -6,22 +6,11 @@ use std::time::Duration;
 use clap::ValueEnum;
 use rand::seq::IndexedRandom;
 use rand::{Rng, rngs::StdRng};
-use rig::{Cluster, Conn};
+use rig::{Cluster, Conn, POLICIES};
 
 use crate::fleet::{Fleet, Shard};
 use crate::history::{Broken, Effect, Incident, Key, TAGS};
 use crate::world::World;
-
-const POLICIES: [&str; 8] = [
-    "noeviction",
-    "allkeys-lru",
-    "allkeys-lfu",
-    "allkeys-random",
-    "volatile-lru",
-    "volatile-lfu",
-    "volatile-random",
-    "volatile-ttl",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Fault {

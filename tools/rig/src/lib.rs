@@ -42,3 +42,15 @@ pub use redis::{self, Value};
 pub use reply::{Info, Read, Reply, State};
 pub use sentinel::Sentinel;
 pub use server::{Flavor, Server};
+
+/// Every `maxmemory-policy`. All but the first evict.
+pub const POLICIES: [&str; 8] = [
+    "noeviction",
+    "allkeys-lru",
+    "allkeys-lfu",
+    "allkeys-random",
+    "volatile-lru",
+    "volatile-lfu",
+    "volatile-random",
+    "volatile-ttl",
+];
