@@ -109,6 +109,9 @@ class App:
     """Options are named as in Python; the Node worker only changes their case.
 
     A call that is given `returns` has a loader that ends by itself, after `takes` seconds.
+
+    `redis_timeout` is long, so that a stalled machine doesn't pass for an outage. `None` leaves it
+    at the package's default.
     """
 
     def __init__(
@@ -116,6 +119,7 @@ class App:
         worker: Worker,
         redis: Standalone,
         client: dict[str, Any] | None = None,
+        redis_timeout: str | None = "20s",
         **settings: Any,
     ) -> None:
         self.id, self.worker = next(_ids), worker
@@ -124,6 +128,8 @@ class App:
         self._seen, self._open = 0, True
         worker.apps[self.id] = self
         client = {"kind": redis.kind, "port": redis.port, **(client or {})}
+        if redis_timeout is not None:
+            settings["redis_timeout"] = redis_timeout
         assert self.call("open", client=client, settings={"ttl": "60s", **settings}).value is None
 
     def call(self, op: str, key: Any = None, **fields: Any) -> Call:

@@ -25,8 +25,7 @@ def test_one_load_fetches_exactly_the_missing_keys(app: App, redis: Standalone) 
     assert app.get_many([]).value == {}
 
 
-def test_a_large_batch_spans_slots_and_commands(start: Start, redis: Standalone) -> None:
-    app = start(redis_timeout="20s")
+def test_a_large_batch_spans_slots_and_commands(app: App, redis: Standalone) -> None:
     keys = [f"k{at}" for at in range(300)] + [f"{{t}}{at}" for at in range(600)]
     for _ in range(2):
         assert app.get_many(keys, returns="v").value == {key: "v" + key for key in keys}

@@ -8,7 +8,7 @@ from servers import Cluster, Sentinel, Standalone, eventually
 
 
 def test_a_pool_of_four_serves_500_callers_of_50_cold_keys(start: Start, redis: Standalone) -> None:
-    app = start(client={"pool": 4}, redis_timeout="20s")
+    app = start(client={"pool": 4})
     redis("SET", "hot", "1")
     calls = [app.get(f"k{at % 50}") for at in range(500)]
     loads = [app.next_load() for _ in range(50)]
@@ -171,7 +171,7 @@ def test_waiters_follow_a_slot_move(app: App, redis: Cluster) -> None:
 @pytest.mark.only("sentinel")
 @pytest.mark.own_servers
 def test_waiters_follow_a_failover(start: Start, redis: Sentinel) -> None:
-    app = start(breaker_cooldown="50ms")
+    app = start(redis_timeout=None, breaker_cooldown="50ms")
     _waiters_load_once_after(app, redis, redis.fail_over)
     eventually("fills resume", lambda: app.get("j", returns=1).value and redis("EXISTS", "j"))
     token = redis.hold("i")
@@ -183,7 +183,7 @@ def test_waiters_follow_a_failover(start: Start, redis: Sentinel) -> None:
 
 @pytest.mark.only("cluster")
 def test_10000_calls_on_a_stable_cluster_are_never_redirected(start: Start, redis: Cluster) -> None:
-    app = start(redis_timeout="20s")
+    app = start(ttl="1h")
     keys = [f"{shape}{at}" for shape in ("plain", "{}", "{a}", "é") for at in range(25)]
     for _ in range(100):
         assert [call.value for call in [app.get(key, returns=key) for key in keys]] == keys

@@ -15,7 +15,7 @@ def hasty(start: Start) -> Start:
 @pytest.mark.only("standalone")
 @pytest.mark.own_servers
 def test_a_default_client_rides_out_a_restart(start: Start, redis: Standalone) -> None:
-    app = start(breaker_cooldown="50ms")
+    app = start(redis_timeout=None, breaker_cooldown="50ms")
     redis.owner("k").stop()
     calls = [app.get(key, returns=key) for key in "abc"]
     assert [call.value for call in calls] == list("abc")
@@ -29,8 +29,9 @@ def test_a_default_client_rides_out_a_restart(start: Start, redis: Standalone) -
 
 @pytest.mark.only("standalone", "cluster")
 def test_a_default_client_does_not_retry_a_hung_server_past_the_deadline(
-    app: App, redis: Standalone
+    start: Start, redis: Standalone
 ) -> None:
+    app = start(redis_timeout=None)
     with redis.owner("k").frozen():
         assert app.get("k", returns=1, timeout="25s").value == 1
 
