@@ -44,10 +44,12 @@ def test_cancellation_releases_the_lease_without_a_backoff(app: App, redis: Stan
 
 def test_a_long_load_extends_its_lease(start: Start, redis: Standalone) -> None:
     slow, other = start(), start()
-    call = slow.get("k", lease="900ms")
+    # Each extension comes when two thirds are left, which is the stall that this can survive.
+    call = slow.get("k", lease="3s")
     load = slow.next_load()
+    first = redis("PEXPIRETIME", "k")
     waiter = other.get("k", returns="second")
-    eventually("the first lease's time is past", lambda: redis.calls("CACHE.EXTEND") >= 4)
+    eventually("the first lease's time is past", lambda: redis("PEXPIRETIME", "k") > first + 3000)
     load.finish("first")
     assert (call.value, waiter.value) == ("first", "first")
 
