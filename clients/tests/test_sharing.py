@@ -125,7 +125,13 @@ def test_a_voided_fill_reaches_only_the_waiters_from_before(app: App, redis: Sta
 @pytest.mark.parametrize("lines", [0, 4])
 def test_constant_invalidation_starves_nobody(start: Start, redis: Standalone, lines: int) -> None:
     app = start(wait_connections=lines)
-    calls = [app.get("k", returns="v", takes=0.2) for _ in range(60)]
+    calls = [app.get("k")]
+    first = app.next_load()
+    # All arrive first, or each DEL during a slow worker's start would count as one more load.
+    calls += [app.get("k", returns="v", takes=0.2) for _ in range(59)]
+    app.await_event("wait", 59)
+    redis("DEL", "k")
+    first.finish("v")
     while not all(call.done for call in calls):
         redis("DEL", "k")
         time.sleep(0.02)
