@@ -71,7 +71,8 @@ def test_a_client_that_cannot_be_duplicated_polls(start: Start, redis: Standalon
 
 @pytest.mark.only("standalone")
 def test_a_wait_outlasts_the_socket_timeout(start: Start, redis: Standalone) -> None:
-    app = start(client={"socket_timeout": 0.5})
+    # Shorter than one block, which lasts 2 s.
+    app = start(client={"socket_timeout": 1.5})
     redis("CACHE.GETLOCK", "k", "LEASE", "2500ms")
     assert app.get("k", returns=1).value == 1
     assert app.events["redis_error"] == 0

@@ -79,7 +79,8 @@ def test_a_failed_scan_is_never_committed(app: App, redis: Standalone) -> None:
 @pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
 def test_the_timeout_ends_a_hung_scan(app: App) -> None:
     assert app.rebuild_filter("ids", timeout="300ms").error == "ShieldTimeoutError"
-    assert app.rebuild_filter("ids", returns=[1]).value is True
+    # A grant that comes after the deadline is released behind. Left alone, it would last 10 s.
+    eventually("the next build", lambda: app.rebuild_filter("ids", returns=[1]).value, patience=6)
 
 
 def test_a_voided_build_is_an_error(app: App, redis: Standalone) -> None:

@@ -4,7 +4,7 @@ import time
 
 import pytest
 from apps import App, Start
-from servers import Standalone
+from servers import Standalone, eventually
 
 
 def test_callers_on_one_client_share_a_load(app: App, redis: Standalone) -> None:
@@ -60,7 +60,8 @@ def test_a_cancelled_load_passes_to_one_waiter(app: App) -> None:
 def test_each_waiter_has_its_own_deadline(app: App, redis: Standalone) -> None:
     token = redis.hold("k")
     pilot = app.get("k", timeout="300ms")
-    app.await_event("wait")
+    # On a slow machine its time can be up before its first read is answered.
+    eventually("the pilot waits", lambda: app.events["wait"] or pilot.done)
     patient, hurried = app.get("k"), app.get("k", timeout="100ms")
     assert (pilot.error, hurried.error) == ("ShieldTimeoutError", "ShieldTimeoutError")
     redis("CACHE.SETJ", "k", "1", 60, "TOKEN", token)
