@@ -21,10 +21,11 @@ def test_a_default_client_rides_out_a_restart(start: Start, redis: Standalone) -
     assert [call.value for call in calls] == list("abc")
     assert (app.events["direct_load"], app.events["breaker_open"]) == (3, 1)
     redis.owner("k").start()
+    # A command left over from the outage can close the breaker while a call still loads directly.
     eventually(
-        "the breaker closes", lambda: app.get("k", returns=1).value and app.events["breaker_closed"]
+        "a fill", lambda: app.get("k", returns=1).value and redis("CACHE.GET", "k")[1] == "1"
     )
-    assert redis("CACHE.GET", "k")[1] == "1"
+    app.await_event("breaker_closed")
 
 
 @pytest.mark.only("standalone", "cluster")
