@@ -58,22 +58,22 @@ fn through_an_rdb() {
 
 #[test]
 fn through_an_aof_replay() {
-    survives_a_restart("appendonly yes", |_| {});
+    survives_a_restart(AOF, |_| {});
 }
 
 #[test]
 fn through_an_aof_rewrite_with_a_preamble() {
-    survives_a_restart("appendonly yes\naof-use-rdb-preamble yes", rewrite_aof);
+    survives_a_restart(&format!("{AOF}\naof-use-rdb-preamble yes"), rewrite_aof);
 }
 
 #[test]
 fn through_an_aof_rewrite_without_a_preamble() {
-    survives_a_restart("appendonly yes\naof-use-rdb-preamble no", rewrite_aof);
+    survives_a_restart(&format!("{AOF}\naof-use-rdb-preamble no"), rewrite_aof);
 }
 
 #[test]
 fn what_expired_while_the_server_was_down_stays_gone() {
-    let (mut server, mut c) = start_with("appendonly yes");
+    let (mut server, mut c) = start_with(AOF);
     c.ok("DEBUG SET-ACTIVE-EXPIRE 0");
     c.pipeline([
         "SET a old",

@@ -25,7 +25,7 @@ fn read_all(c: &mut Conn) {
 
 #[test]
 fn nothing_reaches_the_replica_or_the_aof() {
-    let (server, mut c) = start_with("appendonly yes\nrepl-ping-replica-period 3600");
+    let (server, mut c) = start_with(&format!("{AOF}\nrepl-ping-replica-period 3600"));
     let _replica = server.replica();
     arrange(&mut c);
     let written = |c: &mut Conn| {

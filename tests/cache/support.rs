@@ -11,6 +11,10 @@ pub const HOUR: i64 = 60 * MINUTE;
 /// A read of `k` that blocks for as long as the module allows, and whose lease outlasts any test.
 pub const WAIT: &str = "CACHE.GETLOCK k WAIT 60s LEASE 10m";
 
+/// Turns the AOF on, so that it holds each write before its reply is sent. Under the default,
+/// `everysec`, the server puts writes off for up to two seconds while an `fsync` runs.
+pub const AOF: &str = "appendonly yes\nappendfsync no";
+
 /// Each way to delete or overwrite `k` in database 0, by commands of the server and of the module.
 pub const REMOVALS: [&str; 10] = [
     "DEL k",
