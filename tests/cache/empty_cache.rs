@@ -2,6 +2,8 @@
 //!
 //! One thread plays every caller, in rounds: those whose time has come send their next command together.
 //! The origin's occupancy is sampled between rounds, so a slow machine doesn't count as an idle origin.
+//! To the server a stall looks like a slow origin, and it rightly sends callers away for longer. Places
+//! that stay free while such hints run don't count either.
 
 use std::ops::Range;
 use std::thread;
@@ -12,6 +14,10 @@ use rig::{Conn, Reply, State};
 use crate::support::*;
 
 const PLACES: usize = 16;
+/// Rounds this far apart make loads late enough to leave places free afterwards.
+const STALL: Duration = Duration::from_millis(100);
+/// No hint is longer than this or than one load.
+const HORIZON: Duration = Duration::from_secs(1);
 
 /// A caller's next step: to ask for its key, or with a token to finish loading it.
 struct Caller {
@@ -78,11 +84,18 @@ fn reload(keys: usize, callers: usize, query: Duration) {
     let mut crowd = Crowd { callers: Vec::new(), unasked: 0..keys, query, running: 0, refusals: 0 };
     (0..callers).for_each(|_| crowd.add_caller(started));
     let (mut occupied, mut offered) = (0, 0);
+    let (mut sampled, mut recovered) = (started, started);
     while !crowd.callers.is_empty() {
         let now = Instant::now();
         while crowd.step(&mut c, now) {}
+        let gap = sampled.elapsed();
+        sampled += gap;
+        if gap > STALL {
+            // Once for the hints given now, and once for those given while the mean load time comes down.
+            recovered = recovered.max(sampled + 2 * gap.max(HORIZON));
+        }
         occupied += crowd.running;
-        offered += PLACES.min(crowd.callers.len());
+        offered += if sampled < recovered { crowd.running } else { PLACES.min(crowd.callers.len()) };
         thread::sleep(query / 20);
     }
 
