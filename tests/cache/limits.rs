@@ -142,6 +142,8 @@ fn the_retry_hint_follows_the_names_load_times() {
         let refusals = c.pipeline([("CACHE.GETLOCK cold LIMIT", name, 1); 20]);
         refusals.iter().map(|busy| busy.read().ms).sum::<i64>() / 20
     };
-    let (quick, slow) = (mean_hint("quick", 0), mean_hint("slow", 1500));
+    let quick = mean_hint("quick", 0);
+    // A stall makes the quick loads slow, and then the slow ones have to be slower still.
+    let slow = mean_hint("slow", (5 * quick as u64).max(1500));
     assert!(slow > 2 * quick, "{quick} ms after quick loads, {slow} ms after slow ones");
 }

@@ -74,7 +74,10 @@ fn holders_that_hang_cost_one_load_per_lease_and_a_timeout_is_never_a_miss() {
     let (server, mut c) = start();
     let started = Instant::now();
     let mut clients: Vec<_> = (0..1000).map(|_| server.connect()).collect();
-    clients.iter_mut().for_each(|client| client.send("CACHE.GETLOCK k LEASE 200ms WAIT 1s"));
+    for (at, client) in clients.iter_mut().enumerate() {
+        // A stall can use up a wait of one second, so two callers stay until they have had a lease.
+        client.send(("CACHE.GETLOCK k LEASE 200ms WAIT", if at < 2 { "60s" } else { "1s" }));
+    }
     let heard: Vec<_> = clients.iter_mut().map(Conn::hear).collect();
     let leases_passed = started.elapsed().as_millis() as usize / 200;
 
