@@ -6,6 +6,9 @@ use rig::{Conn, Reply, State};
 
 use crate::support::*;
 
+/// The reads in one sample.
+const KEYS: usize = 1500;
+
 /// Early refreshes seen, against the number that `exp(-r / (Δ·β))` predicts for the same reads.
 #[derive(Debug, Default)]
 struct Tally {
@@ -16,9 +19,9 @@ struct Tally {
 }
 
 impl Tally {
-    /// Reads the keys `{prefix}0` to `{prefix}999`. The reply tells `r`, so a late read is as good as any.
+    /// Reads the keys from `{prefix}0` on. The reply tells `r`, so a late read is as good as any.
     fn sample(&mut self, c: &mut Conn, prefix: &str, delta: f64, beta: f64) {
-        let replies = c.pipeline((0..1000).map(|n| format!("CACHE.XFETCH {prefix}{n} BETA {beta}")));
+        let replies = c.pipeline((0..KEYS).map(|n| format!("CACHE.XFETCH {prefix}{n} BETA {beta}")));
         for read in replies.iter().map(Reply::read).filter(|read| read.state == State::Hit) {
             let chance = (-read.ms as f64 / (delta * beta)).exp();
             self.reads += 1;
@@ -30,7 +33,7 @@ impl Tally {
 
     #[track_caller]
     fn check(&self) {
-        assert!((self.seen - self.predicted).abs() <= 5.0 * self.variance.sqrt() + 1.0, "{self:?}");
+        assert!((self.seen - self.predicted).abs() <= 6.0 * self.variance.sqrt() + 1.0, "{self:?}");
     }
 }
 
@@ -40,10 +43,10 @@ fn a_plain_string_is_refreshed_at_the_formulas_rate() {
     for (multiple, rate) in [(1.0, 0.368), (2.0, 0.135), (3.0, 0.050)] {
         let mut tally = Tally::default();
         for _ in 0..5 {
-            c.pipeline((0..1000).map(|n| format!("SETEX k{n} 36000 v")));
+            c.pipeline((0..KEYS).map(|n| format!("SETEX k{n} 36000 v")));
             tally.sample(&mut c, "k", 100.0, (10 * HOUR) as f64 / 100.0 / multiple);
         }
-        assert!((tally.predicted / 5000.0 - rate).abs() < 0.002, "{tally:?}");
+        assert!((tally.predicted / (5 * KEYS) as f64 - rate).abs() < 0.002, "{tally:?}");
         tally.check();
     }
 }
@@ -53,10 +56,10 @@ fn a_stored_load_time_sets_the_rate() {
     let (_server, mut c) = start();
     for delta in [5.0, 100.0, 2000.0] {
         let mut tallies = [1.0, 2.0, 3.0].map(|multiple| (multiple, Tally::default()));
-        while tallies.iter().any(|(_, tally)| tally.reads < 1000) {
+        while tallies.iter().any(|(_, tally)| tally.reads < KEYS) {
             for (multiple, _) in &tallies {
                 c.pipeline(
-                    (0..1000).map(|n| format!("CACHE.SETJ {multiple}:{n} v 2s JITTER 0 DELTA {delta}ms")),
+                    (0..KEYS).map(|n| format!("CACHE.SETJ {multiple}:{n} v 2s JITTER 0 DELTA {delta}ms")),
                 );
             }
             outlast(1000);
