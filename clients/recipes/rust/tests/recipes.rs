@@ -5,10 +5,13 @@ use std::fs;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use rig::{Server, State, eventually};
 
 const HERD: usize = 8;
+/// How long each recipe backs off after a failure.
+const BACKOFF_MS: usize = 2000;
 /// Holds a load until [`Scene::open_gate`], or for 10 s if the test has failed.
 const GATE: &str = "for i in $(seq 500); do [ -e open ] && break; sleep 0.02; done";
 
@@ -107,11 +110,15 @@ fn absence_is_cached(scene: Scene) {
 }
 
 fn a_failure_backs_off_and_is_not_cached(scene: Scene) {
+    let started = Instant::now();
     let errors: Vec<String> = scene.herd("exit 3").into_iter().map(Result::unwrap_err).collect();
+    // A caller that is held up for a whole backoff rightly loads again.
+    let (loads, backoffs_passed) = (scene.loads(), started.elapsed().as_millis() as usize / BACKOFF_MS);
     let spared = errors.iter().filter(|error| error.contains("failed a moment ago")).count();
-    assert_eq!((scene.loads(), spared), (1, HERD - 1), "{errors:?}");
+    assert!((1..=1 + backoffs_passed).contains(&loads), "{loads} loads: {errors:?}");
+    assert_eq!(spared, HERD - loads, "{errors:?}");
     eventually("the backoff ends", || scene.get("printf back") == Ok("back".into()));
-    assert_eq!(scene.loads(), 2);
+    assert_eq!(scene.loads(), loads + 1);
 }
 
 fn a_stale_value_outlives_a_failure(scene: Scene) {
@@ -136,7 +143,8 @@ fn waiting_ends_at_the_deadline(scene: Scene) {
     let mut holder = scene.server.connect();
     holder.read("CACHE.GETLOCK key LEASE 10m").token();
     let error = scene.get("printf value").unwrap_err();
-    assert!(error.contains("timed out"), "{error}");
+    // Go's deadline can also pass between a pause and the next read, and then the pool reports it.
+    assert!(error.contains("timed out") || error.contains("deadline exceeded"), "{error}");
     assert_eq!(scene.loads(), 0);
 }
 
