@@ -164,7 +164,8 @@ def test_a_full_limit_queues_callers_until_their_deadline(app: App) -> None:
     limit = {"name": "db", "loads": 1}
     running = app.get("{t}a", limit=limit)
     load = app.next_load()
-    hurried = [app.get("{t}b", limit=limit, timeout="1500ms") for _ in range(3)]
+    # A read that Redis leaves unanswered for this long is another error.
+    hurried = [app.get("{t}b", limit=limit, timeout="2500ms") for _ in range(3)]
     assert [call.error for call in hurried] == ["LimitFullError"] * 3
     assert app.refresh("{t}b", limit=limit).error == "LimitFullError"
     patient = app.get("{t}b", limit=limit, returns="b")
