@@ -113,6 +113,7 @@ impl Cluster {
                 && self.running().all(|node| {
                     Info::parse(&node.connect().text("CLUSTER INFO")).has("cluster_state", "ok")
                         && owners(node) == agreed
+                        && !sees_a_replica_with_slots(node)
                 })
         });
     }
@@ -189,6 +190,16 @@ impl Cluster {
     fn any_node(&self) -> &Server {
         self.running().next().expect("a running node")
     }
+}
+
+/// A demoted primary can read its successor's last message as a replica after its first as a primary. It then
+/// takes each of them for the other's replica until the next ping, and meanwhile `KEYS`, `SCAN` or `DBSIZE`
+/// hangs Redis 8.8 for good, with or without a module.
+fn sees_a_replica_with_slots(node: &Server) -> bool {
+    node.connect().text("CLUSTER NODES").lines().any(|line| {
+        let fields: Vec<_> = line.split(' ').collect();
+        matches!(fields[..], [_, _, flags, _, _, _, _, _, _slots, ..] if flags.contains("slave"))
+    })
 }
 
 fn slot_map(node: &Server) -> Vec<SlotRange> {
