@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -23,6 +23,8 @@ const LOG: &str = "server.log";
 
 /// What a crash of the server or of one of its forks, a Rust panic or `make memcheck` leaves in the log.
 const CRASH_MARKS: [&str; 3] = ["BUG REPORT START", "panicked at", "MEMORY-ERROR"];
+/// Only for the report of a test that has failed already.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -267,12 +269,32 @@ impl Server {
         }
         Ok(())
     }
+
+    /// Has a server that doesn't answer log where it is, by way of its crash report.
+    fn trace_if_stuck(&mut self) {
+        let port = self.port();
+        let Some(process) = &mut self.process else { return };
+        let stuck = Conn::open(port).is_ok_and(|mut conn| {
+            conn.set_timeout(STUCK_AFTER);
+            conn.try_call("PING").is_err_and(|error| error.is_timeout())
+        });
+        if stuck && kill_process(Pid::from_child(process), Signal::SEGV).is_ok() {
+            let start = Instant::now();
+            while start.elapsed() < STUCK_AFTER && matches!(process.try_wait(), Ok(None)) {
+                thread::sleep(STUCK_AFTER / 100);
+            }
+            eprintln!("the server on port {port} was stuck, so the rig crashed it for its stack trace");
+        }
+    }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         let failing = thread::panicking();
         let health = if failing { Ok(()) } else { self.check_health() };
+        if failing || health.is_err() {
+            self.trace_if_stuck();
+        }
         if let Some(process) = self.process.take() {
             end(process);
         }
