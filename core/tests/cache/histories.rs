@@ -1,5 +1,5 @@
-//! Seeded random histories: readers, slow, failing and dying loaders, and writers that commit to an origin
-//! and then invalidate. The oracle checks the promises after every step.
+//! Seeded random histories: readers of keys and of batches, slow, failing and dying loaders, and writers that
+//! commit to an origin and then invalidate. The oracle checks the promises after every step.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use cacheshield_core::request::ClientId;
 use cacheshield_core::time::{Instant, Span};
 use rand::prelude::*;
 
-use crate::host::Host;
+use crate::host::{Host, Seen};
 use crate::oracle::{Asked, KEYS, Oracle};
 
 const SEEDS: u64 = 400;
@@ -41,7 +41,8 @@ fn random_histories_keep_every_promise_and_leave_nothing_behind() {
     }
     let states = State::ALL.map(|state| format!("{state:?}"));
     let events = ["promoted", "handed over", "late fill", "refused fill", "self wait", "out of memory"];
-    for event in states.iter().map(String::as_str).chain(events) {
+    let batches = ["refused batch", "batch on a full server", "batch with two grants", "repeated key"];
+    for event in states.iter().map(String::as_str).chain(events).chain(batches) {
         assert!(
             reached.get(event).is_some_and(|&count| count >= 50),
             "{event} is hardly reached: {reached:?}"
@@ -54,7 +55,8 @@ impl History {
         self.oracle.step += 1;
         let key = self.rng.random_range(0..KEYS.len());
         match self.rng.random_range(0..100) {
-            0..45 => self.read(key),
+            0..40 => self.read(key),
+            40..45 => self.read_batch(),
             45..70 => self.work_on_a_load(),
             70..74 => self.oracle.keys[key].version += 1,
             74..82 => self.invalidate(key),
@@ -87,45 +89,85 @@ impl History {
     }
 
     fn read(&mut self, key: usize) {
-        let client = *self.clients.choose(&mut self.rng).unwrap();
-        if self.oracle.blocked.contains_key(&client) {
-            return;
+        let Some(client) = self.free_client() else { return };
+        let wait = self.pick(&[0, 25, 500, 500]);
+        let (asked, options) = self.draw_read(key, wait);
+        self.read_as(client, asked, &format!("{options} WAIT {wait}ms"));
+    }
+
+    fn read_batch(&mut self) {
+        let Some(client) = self.free_client() else { return };
+        let keys: Vec<_> = (0..self.pick(&[2, 3, 5])).map(|_| self.rng.random_range(0..KEYS.len())).collect();
+        let (asked, options) = self.draw_read(keys[0], 0);
+        let checked = self.host.check_batch(&keys.iter().map(|&key| KEYS[key]).collect::<Vec<_>>(), &options);
+        self.collect_answers();
+        if let Err(error) = checked {
+            self.check_error(&error);
+            return self.oracle.reach("refused batch");
         }
-        let (now, lease, wait) =
-            (self.host.now, self.pick(&[1, 30, 200, 200]), self.pick(&[0, 25, 500, 500]));
+        let mut granted = Vec::new();
+        for key in keys {
+            let asked = Asked { key, floor: self.oracle.keys[key].floor, ..asked };
+            let seen = self.read_as(client, asked, &options).expect("a batch failed half way");
+            if granted.contains(&key) {
+                assert_eq!(seen.token, None, "a repeated key was granted twice");
+                self.oracle.reach("repeated key");
+            }
+            granted.extend(seen.token.map(|_| key));
+        }
+        match self.host.memory {
+            Memory::Full => self.oracle.reach("batch on a full server"),
+            Memory::Room if granted.len() > 1 => self.oracle.reach("batch with two grants"),
+            Memory::Room => {}
+        }
+    }
+
+    fn free_client(&mut self) -> Option<ClientId> {
+        self.clients.choose(&mut self.rng).copied().filter(|client| !self.oracle.blocked.contains_key(client))
+    }
+
+    /// A read, and its options but for `WAIT`.
+    fn draw_read(&mut self, key: usize, wait: u64) -> (Asked, String) {
+        let lease = self.pick(&[1, 30, 200, 200]);
         let (limit, autorelease) = (self.pick(&[None, None, Some(1), Some(2)]), self.rng.random_bool(0.3));
         let options: [&str; 5] = [
-            &format!("LEASE {lease}ms WAIT {wait}ms"),
+            &format!("LEASE {lease}ms"),
             &limit.map_or(String::new(), |n| format!("LIMIT db {n}")),
             if autorelease { "AUTORELEASE" } else { "" },
             self.pick(&["", "", "FRESH"]),
             self.pick(&["", "", "", "", "REFRESH", "BETA 5"]),
         ];
-        let (lease, deadline) = (Span::from_millis(lease), now + Span::from_millis(wait));
+        let (lease, deadline) = (Span::from_millis(lease), self.host.now + Span::from_millis(wait));
         let (step, floor) = (self.oracle.step, self.oracle.keys[key].floor);
-        let asked = Asked { key, lease, limit, autorelease, deadline, step, floor };
-        let (writes, is_loader) =
-            (self.host.writes, self.oracle.running(now).any(|grant| grant.client == client));
+        (Asked { key, lease, limit, autorelease, deadline, step, floor }, options.join(" "))
+    }
 
-        let outcome = self.host.try_read(client, KEYS[key], &options.join(" "));
+    /// The reply, unless the read was blocked or failed.
+    fn read_as(&mut self, client: ClientId, asked: Asked, options: &str) -> Option<Seen> {
+        let (now, writes) = (self.host.now, self.host.writes);
+        let (waits, is_loader) =
+            (asked.deadline > now, self.oracle.running(now).any(|grant| grant.client == client));
+
+        let outcome = self.host.try_read(client, KEYS[asked.key], options);
         let served_waiters = !self.host.answers.is_empty();
         self.collect_answers();
-        match outcome {
+        match &outcome {
             None => {
-                assert!(wait > 0 && !is_loader, "blocked without cause");
+                assert!(waits && !is_loader, "blocked without cause");
                 self.oracle.blocked.insert(client, asked);
             }
             Some(Ok(seen)) => {
                 assert!(seen.token.is_some() || served_waiters || self.host.writes == writes, "a read wrote");
                 assert!(seen.token.is_none() || self.host.memory == Memory::Room);
-                if seen.state == State::Wait && wait > 0 {
+                if seen.state == State::Wait && waits {
                     assert!(is_loader, "not blocked");
                     self.oracle.reach("self wait");
                 }
-                self.oracle.check(client, &asked, &seen, now);
+                self.oracle.check(client, &asked, seen, now);
             }
-            Some(Err(error)) => self.check_error(&error),
+            Some(Err(error)) => self.check_error(error),
         }
+        outcome?.ok()
     }
 
     fn work_on_a_load(&mut self) {

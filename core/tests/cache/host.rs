@@ -79,6 +79,14 @@ impl Host {
         }
     }
 
+    /// What `MGETLOCK` does before it reads its keys one by one.
+    pub fn check_batch(&mut self, keys: &[&str], options: &str) -> Result<()> {
+        let words = words(options);
+        let read = parse::batch_read(Args::new(&words), keys.len())?;
+        let mut doubtful = keys.iter().take(if self.memory == Memory::Full { keys.len() } else { 0 });
+        doubtful.try_for_each(|key| self.turn(key, None, |cache, visit| cache.check_read(visit, &read)))
+    }
+
     pub fn read(&mut self, client: ClientId, key: &str, options: &str) -> Seen {
         self.try_read(client, key, options).expect("the read is not blocked").unwrap()
     }
