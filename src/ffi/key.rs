@@ -15,6 +15,9 @@ use super::{Arg, Context, Native, OK};
 /// Enough for a typical value. The processor finds the rest of a long one by itself.
 const PREFETCHED_LINES: usize = 6;
 
+/// The highest LFU counter. It decays like any other.
+pub const EVICTED_LAST: u8 = u8::MAX;
+
 /// Whether opening a key counts as a use of it.
 #[derive(Clone, Copy)]
 pub enum Touch {

@@ -61,7 +61,7 @@ pub use self::defrag::Defrag;
 pub use self::events::Event;
 pub use self::info::Info;
 pub use self::io::{Digest, Loader, Rewriter, Saver};
-pub use self::key::{Key, KeyMut, Touch};
+pub use self::key::{EVICTED_LAST, Key, KeyMut, Touch};
 pub use self::lines::Lines;
 pub use self::load::{Module, Setup, on_load};
 pub use self::lock::{Lock, Locked};

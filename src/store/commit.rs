@@ -8,10 +8,8 @@ use cacheshield_core::entry::{Content, Header};
 use cacheshield_core::time::Instant;
 
 use super::entry::{self, APPLY, Entry};
-use crate::ffi::{Arg, Blob, Context, EventClass, KeyMut, OwnedString, Touch, Word};
+use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedString, Touch, Word};
 
-/// A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
-const MARKER_FREQUENCY: u8 = u8::MAX;
 /// What the server gives a new key.
 const NEW_FREQUENCY: u8 = 5;
 
@@ -66,8 +64,9 @@ pub fn commit(ctx: &mut Context, name: Arg, Change { write, cause }: Change, off
 
 /// Stores an entry in a key that is missing, a string or an entry. No entry is unlinked.
 pub fn put_entry(mut key: KeyMut, header: &Header, expires: Instant, value: &[u8]) -> Encoded {
+    // A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
     let frequency =
-        if header.content == Content::Marker { Some(MARKER_FREQUENCY) } else { earned_frequency(&key) };
+        if header.content == Content::Marker { Some(EVICTED_LAST) } else { earned_frequency(&key) };
     let encoded = Encoded::new(header, expires);
     key.set_native::<Entry>(Blob::concat(encoded.stored(), value));
     finish(key, expires, frequency);

@@ -4,10 +4,13 @@
 //! `Chunk` for each. The layouts are those of [`cacheshield_core::filter`].
 
 use std::ffi::CStr;
+use std::sync::mpsc::{self, Sender};
+use std::thread;
 
 use cacheshield_core::filter::{
     self, Block, Change, FORMAT_VERSION, FORMAT_VERSION_TEXT, Lapse, Memory, Mover,
 };
+use lazy_static::lazy_static;
 
 use crate::ffi::{Context, Defrag, Digest, Lines, Loader, Native, Registration, Rewriter, Saver};
 
@@ -15,10 +18,28 @@ use crate::ffi::{Context, Defrag, Digest, Lines, Loader, Native, Registration, R
 pub const APPLY: &CStr = c"CACHE.BF.APPLY";
 
 /// Freeing this much takes about as long as handing it to another thread.
-pub const LARGE: usize = 1 << 20;
+const LARGE: usize = 1 << 20;
 
 pub type Filter = filter::Filter<Lines>;
 pub type Bloom = filter::Bloom<Lines>;
+
+/// Frees bits that a key has let go of, off the main thread if that would take long.
+#[cold]
+pub fn free(retired: Vec<Bloom>) {
+    lazy_static! {
+        /// One thread for good: Valkey adds up a counter for each that ever freed memory, in every command.
+        static ref FREER: Sender<Vec<Bloom>> = {
+            let (sender, receiver) = mpsc::channel();
+            let freer = thread::Builder::new().name("cacheshield-free".into());
+            freer.spawn(move || receiver.into_iter().for_each(drop)).ok();
+            sender
+        };
+    }
+    if retired.iter().map(Bloom::memory).sum::<usize>() >= LARGE {
+        // If no thread could be had, they come back in the error, and are freed here.
+        FREER.send(retired).ok();
+    }
+}
 
 impl Memory for Lines {
     fn zeroed(blocks: usize) -> Option<Self> {

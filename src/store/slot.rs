@@ -2,13 +2,12 @@
 //! and announce what the journal says.
 
 use std::ffi::CStr;
-use std::thread;
 
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::filter::{Change, Era, FORMAT_VERSION_TEXT, FilterError, Journal, Upheavals};
 
-use super::filter::{APPLY, Bloom, Filter, LARGE};
-use crate::ffi::{Arg, Context, EventClass, Lines, Locked, OwnedString, Touch, Word};
+use super::filter::{self, APPLY, Filter};
+use crate::ffi::{Arg, Context, EVICTED_LAST, EventClass, Lines, Locked, OwnedString, Touch, Word};
 
 pub static UPHEAVALS: Locked<Upheavals> = Locked::new(Upheavals::new());
 
@@ -58,15 +57,20 @@ pub fn change<R>(
         key = ctx.open_to_write(name, Touch::Peek);
     }
     let result = body(key.native_mut::<Filter>(), work);
+    let replaced = work.made.is_some();
     if let Some(filter) = work.made.take() {
         key.set_native::<Filter>(filter);
-    } else if work.journal.is_empty() {
-        key.close_unchanged();
     }
-    if work.journal.retired.iter().map(Bloom::memory).sum::<usize>() >= LARGE {
-        let retired = std::mem::take(&mut work.journal.retired);
-        // If no thread can be had, dropping the closure frees them here.
-        thread::Builder::new().name("cacheshield-free".into()).spawn(move || drop(retired)).ok();
+    if work.journal.is_empty() && !replaced {
+        key.close_unchanged();
+    } else if work.journal.is_more_than_adds()
+        && key.native::<Filter>().is_some_and(|filter| filter.standing.is_guard())
+    {
+        // A guard that is new or has grown would be the first victim of the eviction that it brings about.
+        key.set_frequency(EVICTED_LAST);
+    }
+    if !work.journal.retired.is_empty() {
+        filter::free(std::mem::take(&mut work.journal.retired));
     }
     Ok(result?)
 }

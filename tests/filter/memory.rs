@@ -1,5 +1,7 @@
 //! The size cap, `maxmemory`, and giving memory back.
 
+use std::path::PathBuf;
+
 use rig::{Conn, Reply, Server, eventually};
 
 use crate::{Filters, ids, used_memory};
@@ -69,9 +71,27 @@ fn a_builder_that_starts_again_reuses_the_room_of_its_last_attempt() {
     let server = Server::builder().config("maxmemory 30mb").start();
     let mut conn = server.connect();
     conn.build("f");
-    conn.text("CACHE.BF.BEGIN f 0.01 14000000");
-    conn.text("CACHE.BF.BEGIN f 0.01 14000000");
-    eventually("one build is left", || used_memory(&mut conn) < 30 << 20);
+    // Two of these are past the limit, which the very next command would be refused for.
+    for _ in 0..10 {
+        let replies = conn.pipeline(["CACHE.BF.BEGIN f 0.01 14000000", "SET k v"]);
+        assert!(replies.iter().all(|reply| reply.error().is_none()), "{replies:?}");
+    }
+}
+
+/// A key that is new or seldom read is the first victim of the eviction that its own size brings about.
+#[test]
+fn lfu_evicts_a_guard_last_but_a_plain_filter_like_any_key() {
+    let server = Server::builder().config("maxmemory-policy allkeys-lfu\nlfu-decay-time 0").start();
+    let mut conn = server.connect();
+    let token = conn.text("CACHE.BF.BEGIN guard 0.01 100");
+    assert_eq!(conn.int("OBJECT FREQ guard"), 255);
+    assert_eq!(conn.int(("CACHE.BF.COMMIT guard", token)), 1);
+    assert_eq!(conn.int("OBJECT FREQ guard"), 255);
+
+    conn.add("plain", 0..1000);
+    assert!(conn.int("OBJECT FREQ plain") < 10);
+    assert_eq!(conn.int("CACHE.BF.TRUST plain"), 1);
+    assert_eq!(conn.int("OBJECT FREQ plain"), 255);
 }
 
 #[test]
@@ -149,6 +169,26 @@ fn large_filters_are_freed_off_the_main_thread() {
     conn.call("UNLINK small large");
     eventually("the memory is back", || used_memory(&mut conn) < before + 1_000_000);
     eventually("one was freed lazily", || conn.info("memory").has("lazyfreed_objects", "1"));
+}
+
+/// Valkey keeps a counter for each thread that ever freed memory, and adds them all up for every command.
+#[test]
+fn rebuilds_share_one_thread_for_freeing() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    let before = used_memory(&mut conn);
+    let threads = [(); 3].map(|()| {
+        conn.ok("CACHE.BF.RESERVE f 0.01 10000000");
+        conn.build("f");
+        eventually("the memory is back", || used_memory(&mut conn) < before + 1_000_000);
+        conn.int("DEL f");
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().flatten();
+        let is_ours = |task: &PathBuf| {
+            std::fs::read_to_string(task.join("comm")).is_ok_and(|name| name.starts_with("cacheshield"))
+        };
+        tasks.map(|task| task.path()).filter(is_ours).collect::<Vec<_>>()
+    });
+    assert!(threads.iter().all(|ours| ours.len() == 1 && *ours == threads[0]), "{threads:?}");
 }
 
 #[test]

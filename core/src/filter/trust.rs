@@ -129,6 +129,11 @@ impl Standing {
         self.build.filter(|build| era.number == self.era.number && now < build.deadline)
     }
 
+    /// Whether the filter was trusted or being built when it was last settled.
+    pub fn is_guard(&self) -> bool {
+        self.trust.is_ok() || self.has_build()
+    }
+
     /// Ends trust and voids the build, because adds may have been missed.
     pub fn lapse(&mut self, why: Lapse) {
         self.trust = Err(why);

@@ -37,7 +37,12 @@ impl<M> Default for Journal<M> {
 
 impl<M> Journal<M> {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.items == 0 && !self.trust_changed
+        self.items == 0 && !self.is_more_than_adds()
+    }
+
+    /// Whether the filter was made, grew, or gained or lost a build or its trust.
+    pub fn is_more_than_adds(&self) -> bool {
+        !self.changes.is_empty() || self.trust_changed
     }
 }
 
@@ -127,12 +132,16 @@ impl<M: Memory> Filter<M> {
     ) -> Result<(), FilterError> {
         // A builder that starts again must not be refused for the memory that its last attempt is giving back.
         let returned: u64 = journal.retired.iter().chain(&self.next).map(Bloom::bytes).sum();
-        let room = Room {
+        let afterwards = Room {
             free: room.free.saturating_add(returned),
             filters: room.filters.saturating_sub(returned),
             ..room
         };
-        journal.retired.extend(self.next.replace(Bloom::new(&plan, room)?));
+        journal.retired.extend(self.next.replace(Bloom::new(&plan, afterwards)?));
+        if plan.bytes() > room.free {
+            // Freed any later, it would have the server evict keys or refuse writes to get back under its limit.
+            journal.retired.clear();
+        }
         journal.changes.push(Change::Begin(plan));
         Ok(())
     }
