@@ -19,7 +19,9 @@ pub fn record(
     let Some(name) = &options.profile else { return Ok(()) };
     let job =
         jobs.iter().find(|job| job.name.contains(name)).with_context(|| format!("no contender is {name}"))?;
-    let arguments = format!("record --quiet --event cpu-clock --freq 10000 --pid {} -- sleep 5", host.pid());
+    let pid = host.pid();
+    let arguments =
+        format!("record --quiet --output perf.data --event cpu-clock --freq 10000 --pid {pid} -- sleep 5");
     let mut perf = Command::new("perf").args(arguments.split(' ')).spawn().context("can't run perf")?;
     while perf.try_wait()?.is_none() {
         driver.run(job, &ids())?;
