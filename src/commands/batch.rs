@@ -30,7 +30,7 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         for &name in names {
             let stored = entry::inspect(&ctx.open(name, Touch::Peek))?;
             let turn = Turn::new(ctx, name, stored, now, memory);
-            turn.run(ctx, |cache, visit| cache.check_read(visit, &read), |_, checked| checked)?;
+            turn.read(ctx, |cache, visit| cache.check_read(visit, &read), |_, checked| checked)?;
         }
     }
     let mut batch = ctx.open_batch(names, Touch::Count);

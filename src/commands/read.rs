@@ -94,14 +94,14 @@ pub(super) fn try_serve(
 #[inline(never)]
 pub(super) fn contend(ctx: &mut Context, turn: Turn, look: Look, read: &Read, caller: Caller) -> Result<()> {
     let (lock, out, name) = (ctx.lock(), ctx.replier(), turn.name);
-    turn.run(
+    turn.read(
         ctx,
         |cache, visit| cache.read(visit, look, read, caller),
         |ctx, outcome| {
             match outcome? {
                 Outcome::Block => waiters::block(ctx),
                 Outcome::Reply(decided) if decided.state.has_value() => {
-                    reply::send(lock, out, &decided, entry::value(&mut ctx.open(name, Touch::Peek)));
+                    reply::send(lock, out, &decided, Some(entry::value(&mut ctx.open(name, Touch::Peek))));
                 }
                 Outcome::Reply(decided) => reply::send(lock, out, &decided, None),
             }

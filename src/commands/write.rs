@@ -1,5 +1,6 @@
 //! Fills, invalidation, and what a holder does with its lease.
 
+use cacheshield_core::cache::{Cache, Decision, Visit};
 use cacheshield_core::error::Result;
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
@@ -24,11 +25,9 @@ pub fn setnull(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 }
 
 fn fill(ctx: &mut Context, name: Arg, value: Option<Arg>, fill: &Fill) -> Result<()> {
-    Turn::open(ctx, name, Touch::Write)?.offering(value).run(
-        ctx,
-        |cache, visit| cache.fill(visit, fill, negative_entries()),
-        |ctx, freshness| ctx.replier().integer(freshness.to_reply()),
-    );
+    let decide = |cache: &mut Cache, visit: &Visit| cache.fill(visit, fill, negative_entries());
+    let freshness = Turn::write(ctx, name, Touch::Write, value, decide)?;
+    ctx.replier().integer(freshness.to_reply());
     Ok(())
 }
 
@@ -36,36 +35,21 @@ pub fn release(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
     let (token, backoff) = parse::release(args)?;
-    Turn::open(ctx, name, Touch::Write)?.run(
-        ctx,
-        |cache, visit| cache.release(visit, token, backoff),
-        yes_or_no,
-    );
-    Ok(())
+    yes_or_no(ctx, name, |cache, visit| cache.release(visit, token, backoff))
 }
 
 pub fn extend(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
     let (token, lease) = parse::extend(args)?;
-    Turn::open(ctx, name, Touch::Write)?.run(
-        ctx,
-        |cache, visit| cache.extend(visit, token, lease),
-        yes_or_no,
-    );
-    Ok(())
+    yes_or_no(ctx, name, |cache, visit| cache.extend(visit, token, lease))
 }
 
 pub fn invalidate(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
     let request = parse::invalidate(args)?;
-    Turn::open(ctx, name, Touch::Write)?.run(
-        ctx,
-        |cache, visit| cache.invalidate(visit, &request),
-        yes_or_no,
-    );
-    Ok(())
+    yes_or_no(ctx, name, |cache, visit| cache.invalidate(visit, &request))
 }
 
 /// Stores an entry as a primary decided it. From anyone else it is an overwrite like any other.
@@ -73,8 +57,10 @@ pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
     let (header, expires, value) = parse::apply(args)?;
-    check_type(&ctx.open(name, Touch::Write))?;
-    put_entry(ctx.open_to_write(name, Touch::Peek), &header, expires, value);
+    let mut key = ctx.open_to_write(name, Touch::Write);
+    check_type(&key)?;
+    put_entry(&mut key, &header, expires, value);
+    drop(key);
     wake::report(ctx, |cache, now| {
         cache.key_changed(KeyRef { db: ctx.db(), name: name.bytes() }, now);
     });
@@ -83,6 +69,12 @@ pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-fn yes_or_no(ctx: &mut Context, yes: bool) {
+fn yes_or_no(
+    ctx: &mut Context,
+    name: Arg,
+    decide: impl FnOnce(&mut Cache, &Visit) -> Decision<bool>,
+) -> Result<()> {
+    let yes = Turn::write(ctx, name, Touch::Write, None, decide)?;
     ctx.replier().integer(yes.into());
+    Ok(())
 }

@@ -2,21 +2,16 @@
 
 use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
 use std::ptr::null_mut;
-use std::sync::atomic::Ordering;
 
 use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
-use super::datatype::{self, Pointer, Value};
+use super::datatype::{Pointer, Value};
 use super::prefetch::{LINE, prefetch};
 use super::{Arg, Context, Native, OK};
 
 /// Enough for a typical value. The processor finds the rest of a long one by itself.
 const PREFETCHED_LINES: usize = 6;
-
-/// The highest LFU counter. It decays like any other.
-pub const EVICTED_LAST: u8 = u8::MAX;
 
 /// Whether opening a key counts as a use of it.
 #[derive(Clone, Copy)]
@@ -30,7 +25,7 @@ pub enum Touch {
 }
 
 #[derive(Clone, Copy)]
-enum Holds {
+pub(super) enum Holds {
     Nothing,
     /// With its bytes, once they have been asked for.
     String(Option<*const [u8]>),
@@ -40,25 +35,18 @@ enum Holds {
 
 pub struct Key<'c> {
     /// Null for a missing key that was opened to read.
-    raw: *mut RedisModuleKey,
-    holds: Holds,
+    pub(super) raw: *mut RedisModuleKey,
+    pub(super) holds: Holds,
     context: PhantomData<&'c mut ()>,
 }
 
 pub struct Batch<'c>(Vec<Key<'c>>);
-
-/// Closing it aborts `WATCH` and sends tracking invalidations, whether or not it was changed.
-pub struct KeyMut<'c>(Key<'c>);
 
 impl Context<'_> {
     /// In a cluster, `name` must be one of the command's declared keys.
     #[inline]
     pub fn open<'c>(&'c mut self, name: Arg<'c>, touch: Touch) -> Key<'c> {
         self.open_as(name, raw::REDISMODULE_READ, touch)
-    }
-
-    pub fn open_to_write<'c>(&'c mut self, name: Arg<'c>, touch: Touch) -> KeyMut<'c> {
-        KeyMut(self.open_as(name, raw::REDISMODULE_READ | raw::REDISMODULE_WRITE, touch))
     }
 
     /// Opens keys to read, all before any is looked into, so that their cache misses overlap.
@@ -78,7 +66,7 @@ impl Context<'_> {
     }
 
     #[inline]
-    fn open_as<'c>(&'c mut self, name: Arg<'c>, mode: u32, touch: Touch) -> Key<'c> {
+    pub(super) fn open_as<'c>(&'c mut self, name: Arg<'c>, mode: u32, touch: Touch) -> Key<'c> {
         // SAFETY: the handle holds the borrow, so it is the only one.
         let mut key = unsafe { self.handle(name, mode, touch) };
         key.find_native();
@@ -100,13 +88,13 @@ impl Context<'_> {
             let key = api!(RedisModule_OpenKey)(self.raw, name.raw(), mode as c_int).cast::<RedisModuleKey>();
             (key, api!(RedisModule_KeyType)(key))
         };
+        // SAFETY: the handle is open. `GetLFU` fails if it has no value, and under every policy only then.
+        let lacks_value = || unsafe { api!(RedisModule_GetLFU)(key, &mut 0) } != OK;
         let holds = match kind as isize {
             raw::REDISMODULE_KEYTYPE_STRING => Holds::String(None),
             raw::REDISMODULE_KEYTYPE_MODULE => Holds::Module(null_mut(), null_mut()),
-            // A server also calls a type empty if its API has no number for it, but then a read gets a handle.
-            raw::REDISMODULE_KEYTYPE_EMPTY if key.is_null() || mode & raw::REDISMODULE_WRITE != 0 => {
-                Holds::Nothing
-            }
+            // A server also calls a type empty if its API has no number for it.
+            raw::REDISMODULE_KEYTYPE_EMPTY if key.is_null() || lacks_value() => Holds::Nothing,
             _ => Holds::Other,
         };
         Key { raw: key, holds, context: PhantomData }
@@ -189,7 +177,7 @@ impl Key<'_> {
         self.pointer::<T>().map(|value| unsafe { &*T::Owned::target(value) })
     }
 
-    /// Changes made through a key that was opened to read are neither replicated nor announced.
+    /// Watchers and tracking clients hear of a change made through this only by [`super::KeyMut::mark_changed`].
     pub fn native_mut<T: Native>(&mut self) -> Option<&mut Value<T>> {
         // SAFETY: as in `native`, and no other handle is lent out meanwhile.
         self.pointer::<T>().map(|value| unsafe { &mut *T::Owned::target(value) })
@@ -216,7 +204,7 @@ impl Key<'_> {
     }
 
     #[inline]
-    fn pointer<T: Native>(&self) -> Option<*mut c_void> {
+    pub(super) fn pointer<T: Native>(&self) -> Option<*mut c_void> {
         match self.holds {
             Holds::Module(kind, value) if kind == T::registration().raw() => Some(value),
             _ => None,
@@ -229,84 +217,5 @@ impl Drop for Key<'_> {
     fn drop(&mut self) {
         // SAFETY: the handle is closed once, and the server accepts a null one.
         unsafe { api!(RedisModule_CloseKey)(self.raw) }
-    }
-}
-
-impl KeyMut<'_> {
-    /// Closes the key without aborting `WATCH` or sending invalidations. Opening it to read and signalling a
-    /// change afterwards would do the same, but for a second look-up.
-    pub fn close_unchanged(self) {
-        let options = super::load::OPTIONS.load(Ordering::Relaxed);
-        // SAFETY: a key is open only under the lock. The server reads the module's options as it closes a key.
-        unsafe {
-            let (ctx, set_options) = (Context::detached().raw, api!(RedisModule_SetModuleOptions));
-            set_options(ctx, (options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED).cast_signed());
-            drop(self);
-            set_options(ctx, options.cast_signed());
-        }
-    }
-
-    /// Replaces whatever is there, as `SET` does: the expiry goes, and a native value is unlinked.
-    pub fn set_string(&mut self, value: Arg) {
-        // SAFETY: the key is open to write, and the server retains or copies the string.
-        unsafe { api!(RedisModule_StringSet)(self.raw, value.raw()) };
-        self.holds = Holds::String(None);
-    }
-
-    /// Stores `value`. One of the same type is swapped out quietly, so the key keeps its expiry and its
-    /// standing for eviction, and nothing is unlinked. Anything else is replaced as by `SET`.
-    pub fn set_native<T: Native>(&mut self, value: T::Owned) {
-        let (kind, value) = (T::registration().raw(), datatype::adopt::<T>(value));
-        // SAFETY: the key is open to write and the server takes over `value`. After a swap, the old
-        // value is ours alone.
-        unsafe {
-            if self.pointer::<T>().is_some() {
-                let mut old = null_mut();
-                let status = api!(RedisModule_ModuleTypeReplaceValue)(self.raw, kind, value, &mut old);
-                assert_eq!(status, OK, "a value of the same type can be swapped");
-                datatype::release::<T>(old);
-            } else {
-                api!(RedisModule_ModuleTypeSetValue)(self.raw, kind, value);
-            }
-        }
-        self.holds = Holds::Module(kind, value);
-    }
-
-    /// Unix milliseconds. It does nothing to a missing key.
-    pub fn set_expires(&mut self, at: Option<u64>) {
-        let at = at.map_or(raw::REDISMODULE_NO_EXPIRE.into(), |ms| ms.try_into().unwrap_or(i64::MAX));
-        // SAFETY: the key is open to write.
-        unsafe { api!(RedisModule_SetAbsExpire)(self.raw, at) };
-        // Making room for an expiry can move a string.
-        if let Holds::String(bytes) = &mut self.0.holds {
-            *bytes = None;
-        }
-    }
-
-    /// It does nothing unless the policy is LFU.
-    pub fn set_frequency(&mut self, counter: u8) {
-        // SAFETY: the handle is open, and the server asserts only that the counter fits a byte.
-        unsafe { api!(RedisModule_SetLFU)(self.raw, counter.into()) };
-    }
-
-    /// A value with much to free is freed on a background thread.
-    pub fn delete(&mut self) {
-        // SAFETY: the key is open to write.
-        unsafe { api!(RedisModule_UnlinkKey)(self.raw) };
-        self.holds = Holds::Nothing;
-    }
-}
-
-impl<'c> Deref for KeyMut<'c> {
-    type Target = Key<'c>;
-
-    fn deref(&self) -> &Key<'c> {
-        &self.0
-    }
-}
-
-impl DerefMut for KeyMut<'_> {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.0
     }
 }

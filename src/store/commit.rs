@@ -8,7 +8,7 @@ use cacheshield_core::entry::{Content, Header};
 use cacheshield_core::time::Instant;
 
 use super::entry::{self, APPLY, Entry};
-use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedString, Touch, Word};
+use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedString, Word};
 
 /// What the server gives a new key.
 const NEW_FREQUENCY: u8 = 5;
@@ -18,68 +18,69 @@ static NO_VALUE: Word = Word::new(b"");
 static PXAT: Word = Word::new(b"PXAT");
 
 /// `offered` is the value that came with a fill.
-pub fn commit(ctx: &mut Context, name: Arg, Change { write, cause }: Change, offered: Option<Arg>) {
-    let lock = ctx.lock();
-    let mut key = ctx.open_to_write(name, Touch::Peek);
-    match write {
+pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<Arg>) {
+    let (lock, name) = (key.context().lock(), key.name());
+    let mut ctx = match write {
         Write::Delete => {
             key.delete();
-            drop(key);
+            let mut ctx = key.close();
             ctx.replicate(c"DEL", [name]);
             ctx.notify(EventClass::Generic, c"del", name);
+            ctx
         }
         Write::Expire(expires) => {
             key.set_expires(deadline(expires));
-            drop(key);
+            let ctx = key.close();
             match deadline(expires) {
                 Some(ms) => {
                     ctx.replicate(c"PEXPIREAT", [name, OwnedString::from_integer(ms.cast_signed()).arg()])
                 }
                 None => ctx.replicate(c"PERSIST", [name]),
             }
+            ctx
         }
         Write::Plain { expires } => {
             let value = offered.expect("only a fill with a value writes a string");
-            put_string(key, value, expires);
-            return announce_string(ctx, name, value, expires);
+            put_string(&mut key, value, expires);
+            return announce_string(&mut key.close(), name, value, expires);
         }
         Write::Entry { header, expires, value } => {
             let made;
             let value = match (header.content, value, offered) {
                 (Content::Value { .. }, Source::Offered, Some(offered)) => offered,
                 (Content::Value { .. }, ..) => {
-                    // Outside a command, Redis 7.0 can expire the key between two looks at it.
-                    let Some(stored) = entry::value(&mut key) else { return };
-                    made = OwnedString::new(stored);
+                    made = OwnedString::new(entry::value(&mut key));
                     made.arg()
                 }
                 _ => NO_VALUE.arg(lock),
             };
-            let encoded = put_entry(key, &header, expires, value.bytes());
+            let encoded = put_entry(&mut key, &header, expires, value.bytes());
+            let ctx = key.close();
             ctx.replicate(APPLY, [name, VERSION.arg(lock), OwnedString::new(encoded.applied()).arg(), value]);
+            ctx
         }
-    }
+    };
     ctx.notify(EventClass::Module, event(cause), name);
 }
 
 /// Stores an entry in a key that is missing, a string or an entry. No entry is unlinked.
-pub fn put_entry(mut key: KeyMut, header: &Header, expires: Instant, value: &[u8]) -> Encoded {
+pub fn put_entry(key: &mut KeyMut, header: &Header, expires: Instant, value: &[u8]) -> Encoded {
     // A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
     let frequency =
-        if header.content == Content::Marker { Some(EVICTED_LAST) } else { earned_frequency(&key) };
+        if header.content == Content::Marker { Some(EVICTED_LAST) } else { earned_frequency(key) };
     let encoded = Encoded::new(header, expires);
     key.set_native::<Entry>(Blob::concat(encoded.stored(), value));
     finish(key, expires, frequency);
     encoded
 }
 
-fn put_string(mut key: KeyMut, value: Arg, expires: Instant) {
-    let frequency = earned_frequency(&key);
+fn put_string(key: &mut KeyMut, value: Arg, expires: Instant) {
+    let frequency = earned_frequency(key);
     key.set_string(value);
     finish(key, expires, frequency);
 }
 
-fn finish(mut key: KeyMut, expires: Instant, frequency: Option<u8>) {
+fn finish(key: &mut KeyMut, expires: Instant, frequency: Option<u8>) {
     key.set_expires(deadline(expires));
     if let Some(frequency) = frequency {
         key.set_frequency(frequency);

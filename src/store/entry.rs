@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cacheshield_core::codec;
-use cacheshield_core::entry::{Content, Header, Stored};
+use cacheshield_core::entry::Stored;
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
@@ -105,16 +105,9 @@ pub fn read<'k>(key: &'k mut Key) -> Result<(Stored, &'k [u8])> {
     if key.is_string() { Ok((inspect(key)?, key.string().unwrap_or_default())) } else { describe(key) }
 }
 
-/// The value that a decision found in the key, unless it has gone since.
-pub fn value<'k>(key: &'k mut Key) -> Option<&'k [u8]> {
-    match read(key).ok()? {
-        (
-            Stored::Plain { .. }
-            | Stored::Entry { header: Header { content: Content::Value { .. }, .. }, .. },
-            value,
-        ) => Some(value),
-        _ => None,
-    }
+/// The value that a decision has just found in the key.
+pub fn value<'k>(key: &'k mut Key) -> &'k [u8] {
+    read(key).expect("a key stays as it is during its turn").1
 }
 
 #[inline]

@@ -7,7 +7,7 @@ use cacheshield_core::error::{Error, Result};
 use cacheshield_core::filter::{Change, Era, FORMAT_VERSION_TEXT, FilterError, Journal, Upheavals};
 
 use super::filter::{self, APPLY, Filter};
-use crate::ffi::{Arg, Context, EVICTED_LAST, EventClass, Lines, Locked, OwnedString, Touch, Word};
+use crate::ffi::{Arg, Context, EVICTED_LAST, EventClass, Key, Lines, Locked, OwnedString, Touch, Word};
 
 pub static UPHEAVALS: Locked<Upheavals> = Locked::new(Upheavals::new());
 
@@ -24,11 +24,15 @@ pub fn open<R>(
     touch: Touch,
     body: impl FnOnce(Option<&mut Filter>) -> Result<R, FilterError>,
 ) -> Result<R> {
-    let mut key = ctx.open(name, touch);
+    Ok(body(filter_in(&mut ctx.open(name, touch))?)?)
+}
+
+#[inline]
+fn filter_in<'k>(key: &'k mut Key) -> Result<Option<&'k mut Filter>> {
     let missing = key.is_missing();
     match key.native_mut::<Filter>() {
         None if !missing => Err(Error::WrongType),
-        filter => Ok(body(filter)?),
+        filter => Ok(filter),
     }
 }
 
@@ -50,20 +54,14 @@ pub fn change<R>(
     body: impl FnOnce(Option<&mut Filter>, &mut Work) -> Result<R, FilterError>,
 ) -> Result<R> {
     let mut key = ctx.open_to_write(name, Touch::Write);
-    if key.native::<Filter>().is_none() {
-        key.close_unchanged();
-        // Only a read can tell every foreign type from a missing key.
-        open(ctx, name, Touch::Peek, |_| Ok(()))?;
-        key = ctx.open_to_write(name, Touch::Peek);
-    }
-    let result = body(key.native_mut::<Filter>(), work);
-    let replaced = work.made.is_some();
+    let result = body(filter_in(&mut key)?, work);
     if let Some(filter) = work.made.take() {
         key.set_native::<Filter>(filter);
     }
-    if work.journal.is_empty() && !replaced {
-        key.close_unchanged();
-    } else if work.journal.is_more_than_adds()
+    if !work.journal.is_empty() {
+        key.mark_changed();
+    }
+    if work.journal.is_more_than_adds()
         && key.native::<Filter>().is_some_and(|filter| filter.standing.is_guard())
     {
         // A guard that is new or has grown would be the first victim of the eviction that it brings about.

@@ -9,7 +9,7 @@ use cacheshield_core::reply::{Answer, Reply};
 use cacheshield_core::request::ClientId;
 
 use super::{entry, reply, wake};
-use crate::ffi::{Arg, Blocked, Context, Lock, Locked, Touch, Waiting};
+use crate::ffi::{Arg, Blocked, Context, KeyMut, Lock, Locked, Waiting};
 use crate::state::with_cache;
 
 static BLOCKED: Locked<BTreeMap<ClientId, Blocked<Delivery>>> = Locked::new(BTreeMap::new());
@@ -31,18 +31,14 @@ pub fn block(ctx: &Context) {
     }
 }
 
-/// Delivers the answers of a decision on the key `name`, before the key changes.
-pub fn answer_from_key(ctx: &mut Context, answers: Vec<Answer>, name: Arg, offered: Option<Arg>) {
-    let needs = |source| answers.iter().any(|answer| answer.value == source && has_value(&answer.reply));
+/// Delivers the answers of a decision on `key`, before it changes.
+pub fn answer_from_key(key: &mut KeyMut, answers: Vec<Answer>, offered: Option<Arg>) {
+    let has_value = |answer: &Answer| answer.reply.as_ref().is_ok_and(|reply| reply.state.has_value());
+    let needs = |source| answers.iter().any(|answer| answer.value == source && has_value(answer));
     let offered = offered.filter(|_| needs(Source::Offered)).map(|value| value.bytes().into());
-    let stored = needs(Source::Stored)
-        .then(|| entry::value(&mut ctx.open(name, Touch::Peek)).map(Arc::from))
-        .flatten();
-    answer(
-        ctx.lock(),
-        answers,
-        |source| if source == Source::Stored { stored.clone() } else { offered.clone() },
-    );
+    let stored = needs(Source::Stored).then(|| Arc::from(entry::value(key)));
+    let value = |source| if source == Source::Stored { stored.clone() } else { offered.clone() };
+    answer(key.context().lock(), answers, value);
 }
 
 pub fn answer(lock: Lock, answers: Vec<Answer>, value: impl Fn(Source) -> Option<Arc<[u8]>>) {
@@ -55,18 +51,9 @@ pub fn answer(lock: Lock, answers: Vec<Answer>, value: impl Fn(Source) -> Option
     });
 }
 
-fn has_value(reply: &Result<Reply>) -> bool {
-    reply.as_ref().is_ok_and(|reply| reply.state.has_value())
-}
-
 impl Waiting for Delivery {
     fn reply(self, ctx: &Context) {
         match &self.reply {
-            // Outside a command, Redis 7.0 can expire the key between two looks at it.
-            reply if has_value(reply) && self.value.is_none() => {
-                Self::interrupted(ctx);
-                self.undelivered(ctx);
-            }
             Ok(reply) => reply::send(ctx.lock(), ctx.replier(), reply, self.value.as_deref()),
             Err(error) => ctx.replier().error(error),
         }

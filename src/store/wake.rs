@@ -60,6 +60,5 @@ fn settle(ctx: &mut Context, db: u32, name: Arg) -> Result<(), Option<Error>> {
     if !ctx.select_db(db) || (ctx.flags().is_cluster() && !ctx.serves(&[name])) {
         return Err(None);
     }
-    Turn::open(ctx, name, Touch::Peek)?.run(ctx, Cache::settle, |_, ()| ());
-    Ok(())
+    Ok(Turn::write(ctx, name, Touch::Peek, None, Cache::settle)?)
 }

@@ -94,6 +94,19 @@ fn a_refused_fill_disturbs_nobody() {
 }
 
 #[test]
+fn a_write_that_changes_nothing_leaves_watchers_alone() {
+    let server = Server::start();
+    let (mut writer, mut watcher) = (server.connect(), server.connect());
+    writer.int("RPUSH list a");
+    watcher.ok("WATCH list absent");
+    assert!(writer.error("CACHE.SETJ list v 1h").starts_with("WRONGTYPE"));
+    assert!(!fills(&mut writer, "absent", "made-up"));
+    assert_eq!((writer.int("CACHE.INVALIDATE absent"), writer.int("CACHE.EXTEND absent made-up 1s")), (0, 0));
+    watcher.ok("MULTI");
+    assert_eq!(watcher.call("EXEC"), Value::Array(vec![]), "WATCH was aborted");
+}
+
+#[test]
 fn a_replica_invalidates_its_own_clients_copies() {
     let primary = Server::start();
     let replica = primary.replica();
