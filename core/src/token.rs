@@ -3,8 +3,6 @@
 //! A token is a grant's serial number and time, signed together with the identity of the key's record.
 //! It is therefore worthless on another key, in another database, and to another process.
 
-use std::hash::Hasher;
-
 use data_encoding::BASE64URL_NOPAD;
 use siphasher::sip::SipHasher13;
 
@@ -56,8 +54,6 @@ impl Signer {
     }
 
     fn sign(&self, words: [u64; 3]) -> u64 {
-        let mut hasher = self.0;
-        words.into_iter().for_each(|word| hasher.write_u64(word));
-        hasher.finish()
+        self.0.hash(words.map(u64::to_le_bytes).as_flattened())
     }
 }

@@ -1,11 +1,12 @@
 //! The keys that have a load, a waiter, a backoff or a token that can still fill.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hasher, RandomState};
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashTable;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::is_sparse;
 use crate::request::{ClientId, KeyRef, Read};
@@ -17,7 +18,8 @@ pub(crate) type RecordId = usize;
 /// One key's page in the book. Its size doesn't depend on how many grants it has seen.
 pub(crate) struct Record {
     db: u32,
-    name: Box<[u8]>,
+    /// Inline if it is as short as most, which saves a grant an allocation.
+    name: SmallVec<[u8; 48]>,
     hash: u64,
     /// Tells this record from every earlier one. Tokens are signed with it.
     pub born: Serial,
@@ -94,7 +96,9 @@ impl Records {
     }
 
     pub fn find(&self, key: KeyRef) -> Place {
-        let hash = self.hasher.hash_one(key.name) ^ u64::from(key.db);
+        let mut hasher = self.hasher.build_hasher();
+        hasher.write(key.name);
+        let hash = hasher.finish() ^ u64::from(key.db);
         match self.index.find(hash, |&(other, id)| other == hash && self.slab[id].key() == key) {
             Some(&(_, id)) => Place::Found(id),
             None => Place::Vacant(hash),
@@ -104,7 +108,7 @@ impl Records {
     pub fn insert(&mut self, key: KeyRef, hash: u64, born: Serial) -> RecordId {
         let id = self.slab.insert(Box::new(Record {
             db: key.db,
-            name: key.name.into(),
+            name: SmallVec::from_slice(key.name),
             hash,
             born,
             fence: born,
