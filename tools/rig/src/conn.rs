@@ -1,6 +1,6 @@
 //! A blocking connection that can send now and receive later, so one thread can play many clients.
 
-use std::io::Write;
+use std::io::{self, ErrorKind, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::Once;
 use std::time::Duration;
@@ -28,6 +28,20 @@ pub fn raise_fd_limit() {
 pub struct Conn {
     stream: TcpStream,
     parser: Parser,
+}
+
+/// A read with a timeout fails when its process is stopped and continued, which says nothing of the server.
+struct Resuming<'a>(&'a TcpStream);
+
+impl io::Read for Resuming<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                result => return result,
+            }
+        }
+    }
 }
 
 impl Conn {
@@ -63,7 +77,7 @@ impl Conn {
 
     /// The next reply. `Err` means that the connection failed or timed out.
     pub fn try_recv(&mut self) -> RedisResult<Value> {
-        self.parser.parse_value(&self.stream)
+        self.parser.parse_value(Resuming(&self.stream))
     }
 
     /// Sends and receives. `Err` means that the connection failed or timed out.
