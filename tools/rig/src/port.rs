@@ -1,8 +1,10 @@
 //! Loopback ports that no other test, in this process or another, will take.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::ops::Range;
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
 
 /// Below the ephemeral range, so that no outgoing connection lands on the port of a server that is down.
 const RANGE: Range<u16> = 10_000..30_000;
@@ -24,7 +26,7 @@ impl Port {
             .map(|attempt| RANGE.start + (random.hash_one(attempt) % RANGE.len() as u64) as u16)
             .find_map(|number| {
                 let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
-                TcpListener::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+                probe(number).ok()?;
                 Some(Self { number, _claim: claim })
             })
             .expect("a free port on 127.0.0.1")
@@ -33,4 +35,12 @@ impl Port {
     pub fn number(&self) -> u16 {
         self.number
     }
+}
+
+/// Binds as a server would, but doesn't listen. A child that another thread is starting holds every socket
+/// of ours for a moment, and a listening one would keep the server from its port.
+fn probe(number: u16) -> rustix::io::Result<()> {
+    let socket = socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, number))
 }
