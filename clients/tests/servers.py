@@ -219,13 +219,15 @@ class Sentinel(Standalone):
         """Promotes the replica, and ends the old primary."""
         (old,) = self.primaries()
 
-        def started() -> bool:
+        def done() -> bool:
+            if self.primaries() != [old]:
+                return True
+            # Sentinel refuses while one is under way, and gives one up if its news is too old.
             with suppress(redis.ResponseError):
-                return bool(self.servers[0]("SENTINEL", "FAILOVER", SERVICE))
+                self.servers[0]("SENTINEL", "FAILOVER", SERVICE)
             return False
 
-        eventually("Sentinel starts a failover", started)
-        eventually("Sentinel names the new primary", lambda: self.primaries() != [old])
+        eventually("Sentinel fails over", done)
         old.stop()
 
 

@@ -62,9 +62,14 @@ impl Sentinel {
     pub fn failover(&self) -> u16 {
         let old_port = self.primary_port();
         let mut conn = self.server.connect();
-        eventually("Sentinel starts a failover", || {
-            conn.raw(("SENTINEL FAILOVER", Self::SERVICE)).error().is_none()
+        // Sentinel refuses while one is under way, and gives one up if its news of the replica is too old.
+        eventually("Sentinel fails over", || {
+            let done = self.primary_port() != old_port;
+            if !done {
+                conn.raw(("SENTINEL FAILOVER", Self::SERVICE));
+            }
+            done
         });
-        self.await_new_primary(old_port)
+        self.primary_port()
     }
 }
