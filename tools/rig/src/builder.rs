@@ -6,10 +6,12 @@ use crate::paths::{absolute, module_path, server_binary};
 use crate::server::Server;
 
 /// Tests want no saves behind their backs, `DEBUG`, room for a herd to connect, and replicas at once.
+/// With fewer samples, Redis 8 now and then finds no key to evict in a table that it is resizing, and refuses a write.
 const DEFAULTS: &str = "save \"\"
 enable-debug-command yes
 tcp-backlog 4096
 repl-diskless-sync-delay 0
+maxmemory-samples 64
 ";
 
 /// A recipe for servers. By default: the server under test, with the module, and no persistence.
