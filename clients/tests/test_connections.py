@@ -148,6 +148,23 @@ def test_a_disturbed_wait_goes_on(app: App, redis: Standalone, upset: str) -> No
     assert app.events["direct_load"] == 0
 
 
+@pytest.mark.only("standalone")
+@pytest.mark.own_servers
+def test_a_waiting_connection_that_keeps_failing_is_reported_and_rested(
+    start: Start, redis: Standalone
+) -> None:
+    app, server = start(breaker_cooldown="1h"), redis.owner("k")
+    token = redis.hold("k")
+    server("CONFIG", "SET", "maxclients", 1)
+    waiter = app.get("k")
+    app.await_event("redis_error")
+    rejected, polls = server.client.info()["rejected_connections"], redis.stat("reads_wait")
+    eventually("it goes on by the hint", lambda: redis.stat("reads_wait") > polls + 3)
+    assert server.client.info()["rejected_connections"] == rejected
+    redis("CACHE.SETJ", "k", "1", 60, "TOKEN", token)
+    assert (waiter.value, app.events["direct_load"]) == (1, 0)
+
+
 def _waiters_load_once_after(app: App, redis: Standalone, upset: Callable[[], object]) -> None:
     redis.hold("k")
     calls = [app.get("k", returns="v", takes=0.3) for _ in range(5)]

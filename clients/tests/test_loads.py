@@ -39,7 +39,24 @@ def test_cancellation_releases_the_lease_without_a_backoff(app: App, redis: Stan
     app.next_load()
     call.cancel()
     assert call.error == "Cancelled"
-    assert redis("CACHE.GETLOCK", "k")[0] == "miss"
+    assert (redis("CACHE.GETLOCK", "k")[0], redis.stat("backoffs")) == ("miss", 0)
+
+
+def test_a_waiter_that_gives_up_its_load_empties_the_queue_and_fails_nobody(
+    start: Start, redis: Standalone
+) -> None:
+    """Promoted one by one, the oldest waiters would each start a load with no time left for it."""
+    promoted, other = start(backoff="5m"), start()
+    token = redis.hold("k")
+    call = promoted.get("k")
+    redis.await_waiters(1)
+    redis("CACHE.RELEASE", "k", token)
+    promoted.next_load()
+    waiters = [app.get("k", returns=1) for app in (promoted, other)]
+    redis.await_waiters(2)
+    call.cancel()
+    assert (call.error, [waiter.value for waiter in waiters]) == ("Cancelled", [1, 1])
+    assert (redis.stat("backoffs"), redis.stat("grants")) == (1, 3)
 
 
 def test_a_long_load_extends_its_lease(start: Start, redis: Standalone) -> None:

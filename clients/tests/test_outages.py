@@ -72,6 +72,64 @@ def test_direct_loads_are_limited_and_shared(hasty: Start, redis: Standalone) ->
     assert app.events["direct_load"] == 4
 
 
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+def test_the_caller_with_the_most_time_left_loads_next(hasty: Start, redis: Standalone) -> None:
+    """Under overload the oldest is about to expire, and a load of its own would be wasted."""
+    app = hasty(breaker_cooldown="1h", direct_loads=1)
+    with redis.owner("k").frozen():
+        app.get("k")
+        running = app.next_load()
+        queued = [app.get_many([key], returns="") for key in ("old", "new")]
+        followers = [app.get("k", returns=age) for age in ("old", "new")]
+        assert app.get("hurried", timeout="300ms").error == "LimitFullError"
+        running.finish(0)
+        assert [call.value for call in followers] == ["new", "new"]
+        assert [call.value for call in queued] == [{"old": "old"}, {"new": "new"}]
+    assert [load.keys for load in app.loads if load.keys] == [["new"], ["old"]]
+
+
+@pytest.mark.only("standalone")
+def test_nested_direct_loads_are_limited_too(hasty: Start, redis: Standalone) -> None:
+    app = hasty(breaker_cooldown="1h", direct_loads=1)
+    with redis.owner("k").frozen():
+        app.get("outer")
+        outer = app.next_load()
+        first = outer.get("a")
+        inner = app.next_load()
+        assert outer.get("b", returns=2, timeout="300ms").error == "LimitFullError"
+        assert inner.get("c", returns=3).value == 3
+        inner.finish(1)
+        assert first.value == 1
+
+
+@pytest.mark.only("standalone")
+def test_a_waiter_past_its_deadline_does_not_try_a_hung_server_again(
+    hasty: Start, redis: Standalone
+) -> None:
+    app = hasty(client={}, breaker_failures=2)
+    redis.hold("k")
+    # One block lasts until this deadline.
+    call = app.get("k", timeout="2s")
+    redis.await_waiters(1)
+    with redis.owner("k").frozen():
+        assert call.error == "ShieldTimeoutError"
+    assert app.events == {"wait": 1}
+
+
+@pytest.mark.only("standalone", "threads", "asyncio")
+def test_the_fills_of_a_large_batch_wait_for_a_hung_server_once(
+    hasty: Start, redis: Standalone
+) -> None:
+    app = hasty()
+    call = app.get_many([f"k{at}" for at in range(2000)], lease="5m")
+    load = app.next_load()
+    with redis.owner("k").frozen():
+        load.finish({})
+        assert len(call.value) == 2000
+        # The second is the release, which nobody waits for.
+        assert app.events["redis_error"] <= 2
+
+
 @pytest.mark.only("standalone")
 def test_waiters_load_directly_when_redis_goes_away(hasty: Start, redis: Standalone) -> None:
     app = hasty()
@@ -145,7 +203,8 @@ def test_a_full_server_still_serves_hits(hasty: Start, redis: Standalone) -> Non
     redis.owner("k")("CONFIG", "SET", "maxmemory", 1)
     assert app.get("k", returns=2).value == 2
     assert app.get("cached", returns=2).value == 1
-    assert (app.events["direct_load"], app.events["breaker_open"]) == (1, 0)
+    assert app.get_many(["cached", "k"], returns="v").value == {"cached": 1, "k": "vk"}
+    assert (app.events["direct_load"], app.events["breaker_open"]) == (2, 0)
 
 
 @pytest.mark.only("standalone", "cluster")

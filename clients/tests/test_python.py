@@ -9,6 +9,7 @@ from datetime import date, timedelta
 
 import pytest
 from redis import BlockingConnectionPool, Redis
+from redis.asyncio import BlockingConnectionPool as AsyncBlockingPool
 from redis.asyncio import Redis as AsyncRedis
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
@@ -40,6 +41,36 @@ def test_the_decorator_names_keys_from_arguments(shield: Shield, redis: Standalo
     assert [price("tea"), price(item="tea", currency="EUR"), price("tea", "USD")] == [1, 1, 2]
     assert redis("CACHE.GET", "north:tea:USD")[1] == "2"
     assert price.__doc__ == "What it costs."
+
+
+def test_the_decorator_refuses_an_argument_whose_text_is_its_address(shield: Shield) -> None:
+    with pytest.raises(TypeError, match="name one of its fields"):
+        shield.cached("permissions:{user}")(lambda user: 1)(object())
+
+
+def test_a_background_reload_sees_its_variables_as_they_were_at_the_call(
+    shield: Shield, redis: Standalone
+) -> None:
+    go, loads = threading.Event(), 0
+
+    def load() -> str:
+        nonlocal loads
+        go.wait()
+        loads += 1
+        return name
+
+    scope = {"go": go}
+    load_global = eval("lambda: go.wait() and name", scope)
+    for name, loader in (("local", load), ("global", load_global)):
+        redis("CACHE.SETJ", name, '"old"', 60)
+        shield.invalidate(name, stale=60)
+        scope["name"] = name
+        assert shield.get_or_load(name, loader) == "old"
+    name = scope["name"] = "a later item"
+    go.set()
+    shield.close()
+    assert [redis("CACHE.GET", key)[1] for key in ("local", "global")] == ['"local"', '"global"']
+    assert loads == 1
 
 
 def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
@@ -100,6 +131,20 @@ def test_an_exhausted_blocking_pool_is_not_an_outage(redis: Standalone) -> None:
     assert Shield(Redis(connection_pool=pool)).get_or_load("k", lambda: 2, ttl=60) == 1
 
 
+def test_an_exhausted_blocking_pool_is_not_an_outage_on_asyncio(redis: Standalone) -> None:
+    async def main() -> object:
+        pool = AsyncBlockingPool(1, timeout=None, host=HOST, port=redis.port)
+        async with AsyncRedis.from_pool(pool) as client:
+            taken, shield = await pool.get_connection(), AsyncShield(client, redis_timeout=2)
+            call = asyncio.create_task(shield.get_or_load("k", lambda: asyncio.sleep(0, 2), ttl=60))
+            await asyncio.sleep(2.2)
+            await pool.release(taken)
+            return await call
+
+    redis("SET", "k", 1)
+    assert asyncio.run(main()) == 1
+
+
 def test_a_single_connection_waits_in_the_database_that_it_selected(redis: Standalone) -> None:
     redis("SET", "k", 0)
     client = Redis(HOST, redis.port, single_connection_client=True)
@@ -140,5 +185,20 @@ def test_a_forked_child_follows_no_pilot_of_its_parent(shield: Shield, redis: St
         redis.await_waiters(2)
         redis("CACHE.SETJ", "k", 1, 60, "TOKEN", token)
         parent.result()
+    child.join(PATIENCE)
+    assert child.exitcode == 0
+
+
+def test_a_child_forked_by_a_loader_is_not_inside_it(shield: Shield, redis: Standalone) -> None:
+    def get() -> None:
+        assert shield.get_or_load("k", lambda: 2) == 1
+
+    def load() -> int:
+        child.start()
+        redis.await_waiters(1)
+        return 1
+
+    child = multiprocessing.get_context("fork").Process(target=get)
+    assert shield.get_or_load("k", load) == 1
     child.join(PATIENCE)
     assert child.exitcode == 0

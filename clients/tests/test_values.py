@@ -81,6 +81,9 @@ def test_the_local_tier_serves_until_this_process_changes_the_key(
     assert [app.get("k", returns=3).value for _ in range(2)] == [3, 3]
     assert app.refresh("k", returns=4).value is True
     assert app.get("k").value == 4
+    redis("SET", "k", 5)
+    redis.hold("k", "REFRESH")
+    assert (app.refresh("k").value, app.get("k").value) == (False, 5)
 
 
 def test_a_local_copy_ends_with_the_values_freshness(start: Start, redis: Standalone) -> None:

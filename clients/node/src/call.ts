@@ -5,8 +5,17 @@ import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "
 import type { Connection } from "./link.js";
 import type { Policy } from "./options.js";
 
-/** `down` is not the server's: it stands for a read that Redis could not answer. */
-export type State = "hit" | "stale" | "null" | "miss" | "wait" | "busy" | "failed" | "down";
+type ServerState = "hit" | "stale" | "null" | "miss" | "wait" | "busy" | "failed";
+/** `down` stands for a read that Redis could not answer, and `again` for the `failed` of a `RESHUFFLE`. */
+export type State = ServerState | "down" | "again";
+
+/**
+ * A backoff, in ms, that only empties the server's queue, so that the newest waiter can go first.
+ *
+ * The server promotes its longest waiter, who has the least time left. Under steady traffic each would
+ * start a load, give up and promote the next, and the key would never fill.
+ */
+export const RESHUFFLE = 1;
 
 export interface Reply {
   state: State;
@@ -31,6 +40,7 @@ interface Load {
   keys: Set<string>;
   deadline: number;
   outer: Load | undefined;
+  depth: number;
   running: boolean;
 }
 
@@ -56,6 +66,7 @@ export class Call {
   readonly grants = new Map<string, Grant>();
   deadline: number;
   outer: Load | undefined;
+  waited = false;
 
   constructor(
     readonly policy: Policy,
@@ -73,6 +84,16 @@ export class Call {
     return Math.max(0, this.deadline - performance.now());
   }
 
+  /** How many loaders the call is inside. */
+  depth(): number {
+    return this.outer?.depth ?? 0;
+  }
+
+  /** The backoff with which to give up a load that was cut short. */
+  abandonment(): number {
+    return this.waited ? RESHUFFLE : 0;
+  }
+
   expired(key: string, state: State = "wait"): Error {
     return state === "busy"
       ? new LimitFullError(`no room to load ${quoted(key)} before the timeout: the limit is full`)
@@ -87,7 +108,9 @@ export class Call {
   accept(key: string, reply: Reply, line?: Connection): Reply {
     const ms = reply.state === "miss" ? reply.ms : undefined;
     if (reply.token) this.grants.set(key, { token: reply.token, ms, line });
-    return reply;
+    if (reply.state !== "failed" || reply.ms > RESHUFFLE) return reply;
+    // The longer a caller has waited, the later it asks again.
+    return replyOf("again", null, Math.min(100, (this.policy.timeout - this.remaining()) / 50));
   }
 
   refuseRecursion(client: object, key: string): void {
@@ -104,7 +127,14 @@ export class Call {
     context: { signal: AbortSignal },
   ): Promise<unknown> {
     const { deadline, outer } = this;
-    const load = { client, keys: new Set(keys), deadline, outer, running: true };
+    const load = {
+      client,
+      keys: new Set(keys),
+      deadline,
+      outer,
+      depth: this.depth() + 1,
+      running: true,
+    };
     loadsRunning++;
     try {
       return await current.run(load, this.loader, [...keys], context);

@@ -59,6 +59,8 @@ export class Flights<T> {
         throw call.expired(key, flight.state);
       }
       if (flight.outcome !== undefined && call.began < flight.asOf) return flight.outcome;
+      // The newest member has the most time left, so it makes the best pilot.
+      if (call.began < flight.newest) await new Promise(setImmediate);
     }
   }
 

@@ -1,6 +1,6 @@
 // What a holder does with its grants: extend them, fill, or release them.
 
-import { type Call, type Grant, replyOf, tick } from "./call.js";
+import { type Call, type Grant, RESHUFFLE, replyOf, tick } from "./call.js";
 import type { Report } from "./events.js";
 import type { LocalTier } from "./local.js";
 import type { Server } from "./server.js";
@@ -55,7 +55,7 @@ export class Leases {
       try {
         const held = Number(await this.server.command("CACHE.RELEASE", key, token, ...failure));
         if (line) this.waiting.lines.giveBack(line);
-        const flight = held && backoff ? this.waiting.claim(call, key) : undefined;
+        const flight = held && backoff > RESHUFFLE ? this.waiting.claim(call, key) : undefined;
         flight?.land(replyOf("failed", null, backoff), sent);
       } catch {
         if (line) this.waiting.lines.discard(line);

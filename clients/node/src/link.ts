@@ -133,8 +133,12 @@ function nodeRedis(client: NodeRedis): Link {
     if (kind === "sentinel") return (_, command) => target.sendCommand(false, command, options);
     return (_, command) => target.sendCommand(command, options);
   };
+  const socket = client.options?.socket ?? client._options?.defaults?.socket;
+  const lean =
+    kind === "single"
+      ? { socket: { ...socket, reconnectStrategy: false } }
+      : { minimizeConnections: true, masterPoolSize: 1, replicaPoolSize: 0 };
   const duplicate = (): Connection => {
-    const lean = { minimizeConnections: true, masterPoolSize: 1, replicaPoolSize: 0 };
     const copy = client.duplicate?.({ ...lean, clientSideCache: undefined }) as NodeRedis;
     copy.on("error", ignore);
     const ready = copy.connect();
@@ -160,7 +164,6 @@ function nodeRedis(client: NodeRedis): Link {
       },
     };
   };
-  const socket = client.options?.socket ?? client._options?.defaults?.socket;
   return {
     client,
     endEvent: kind === "cluster" ? "disconnect" : "end",

@@ -27,7 +27,8 @@ interface Run {
 
 export class Loading {
   readonly #background = new Set<Promise<unknown>>();
-  readonly #direct: Slots;
+  /** For each depth of nesting, or loads that fill the slots would wait for their inner loads. */
+  readonly #direct: Slots[] = [];
   readonly #flights = new WeakMap<Codec, Flights<Loaded | { cause: unknown }>>();
 
   constructor(
@@ -36,9 +37,7 @@ export class Loading {
     private readonly lines: Lines,
     private readonly config: Config,
     private readonly report: Report,
-  ) {
-    this.#direct = new Slots(config.directLoads);
-  }
+  ) {}
 
   /** Loads and fills keys whose grants the call holds. */
   async load(call: Call, granted: Keys): Promise<Values> {
@@ -55,9 +54,10 @@ export class Loading {
       keys,
       run,
       this.leases.holding(call, keys, run.loaded),
-    ).catch((error) => {
-      if (run.controller.signal.aborted && !call.signal?.aborted)
-        this.#overrun(call.handOver(keys, 0), run);
+    ).catch(async (error) => {
+      const backoff = call.abandonment();
+      if (call.signal?.aborted) await this.leases.release(call, [...call.grants.keys()], backoff);
+      else if (run.controller.signal.aborted) this.#overrun(call.handOver(keys, 0), run, backoff);
       throw error;
     });
     await this.#fill(call, loaded, run.began);
@@ -82,22 +82,20 @@ export class Loading {
   async loadDirectly(call: Call, keys: Keys): Promise<Values> {
     const flights = this.#flights.get(call.policy.codec) ?? new Flights();
     this.#flights.set(call.policy.codec, flights);
-    // A nested load must not follow a pilot that is queued for the slot which it sits in.
-    const name = JSON.stringify([!call.outer, keys]);
+    const slots = this.#direct[call.depth()] ?? new Slots(this.config.directLoads);
+    this.#direct[call.depth()] = slots;
+    // A nested load must not follow a pilot that is queued for its outer load's slot.
+    const name = JSON.stringify([call.depth(), keys]);
     let own: Loaded | undefined;
     const outcome = await flights.share(name, call, keys[0], async (flight) => {
       if (!call.remaining()) throw call.expired(keys[0]);
       flight.state = "busy";
-      // A nested load runs in its outer load's slot, or full slots would wait on each other.
-      const slots = call.outer ? undefined : this.#direct;
-      if (slots && !(await slots.take(call.remaining(), call.signal))) {
-        throw call.expired(keys[0], "busy");
-      }
+      if (!(await slots.take(call.remaining(), call.signal))) throw call.expired(keys[0], "busy");
       // Callers that found Redis down together are queued by now, and can share this load.
       await new Promise(setImmediate);
       flight.state = "miss";
       const run = this.#start(call, keys, "direct_load");
-      const free = () => slots?.release();
+      const free = () => slots.release();
       run.loaded.then(free, free);
       try {
         own = await this.#await(call, keys, run, within(run.loaded, call.remaining(), call.signal));
@@ -164,14 +162,16 @@ export class Loading {
   }
 
   /** A load that passed its deadline keeps what is left of its lease until it ends. */
-  #overrun(heir: Call, run: Run): void {
+  #overrun(heir: Call, run: Run, abandonment: number): void {
     for (const grant of heir.grants.values()) {
       if (grant.line) this.lines.giveBack(grant.line);
       grant.line = undefined;
     }
+    const release = (backoff: number) =>
+      this.leases.release(heir, [...heir.grants.keys()], backoff);
     void run.loaded.then(
-      (loaded) => (run.listens() ? this.leases.release(heir) : this.#fill(heir, loaded, run.began)),
-      () => this.leases.release(heir),
+      (loaded) => (run.listens() ? release(abandonment) : this.#fill(heir, loaded, run.began)),
+      () => release(run.listens() ? abandonment : heir.policy.backoff),
     );
   }
 

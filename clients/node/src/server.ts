@@ -33,6 +33,16 @@ export function grouped<T>(items: T[], by: (item: T) => unknown): [T, ...T[]][] 
   return runs;
 }
 
+/** Whether the server refused for memory. */
+const isFull = (error: unknown) => error instanceof Error && error.message.startsWith("OOM ");
+
+/** Throws only when every read has ended, so that all their tokens are on record. */
+async function settled(reads: Promise<void>[]): Promise<void> {
+  for (const result of await Promise.allSettled(reads)) {
+    if (result.status === "rejected") throw result.reason;
+  }
+}
+
 export class Server {
   readonly #breaker: Breaker;
 
@@ -83,28 +93,22 @@ export class Server {
 
   async readMany(call: Call, keys: string[]): Promise<Map<string, Reply>> {
     const replies = new Map(keys.map((key) => [key, replyOf("down")]));
-    const batches = grouped(keys, (key) => this.#slot(key)).filter(([key]) => this.admits(key));
-    // Every batch must settle before any error is thrown, so that all tokens are on record.
-    const results = await Promise.allSettled(
-      batches.map(async (batch) => {
-        const names = batch.map((key) => this.prefixed(key));
-        const command: Command = [
-          "CACHE.MGETLOCK",
-          `${batch.length}`,
-          ...names,
-          ...call.policy.read,
-        ];
+    const read = async (batch: [string, ...string[]]): Promise<void> => {
+      const names = batch.map((key) => this.prefixed(key));
+      const command: Command = ["CACHE.MGETLOCK", `${batch.length}`, ...names, ...call.policy.read];
+      try {
         const answer = (await this.send(batch[0], command, call, batch)) as unknown[];
         for (const [at, key] of batch.entries()) {
           replies.set(key, call.accept(key, parseReply(answer[at])));
         }
-      }),
-    );
-    for (const result of results) {
-      if (result.status === "rejected" && !(result.reason instanceof UnavailableError)) {
-        throw result.reason;
+      } catch (error) {
+        if (!(error instanceof UnavailableError)) throw error;
+        // One miss fails a whole batch, though a full server would serve its hits.
+        if (batch.length > 1 && isFull(error.cause)) await settled(batch.map((key) => read([key])));
       }
-    }
+    };
+    const batches = grouped(keys, (key) => this.#slot(key)).filter(([key]) => this.admits(key));
+    await settled(batches.map(read));
     return replies;
   }
 
@@ -176,7 +180,7 @@ export class Server {
     }
     if (REFUSAL.test(message)) return cause;
     // A full server still serves hits, so the breaker stays closed.
-    if (!message.startsWith("OOM ") && this.#breaker.failed(this.#primary(key))) {
+    if (!isFull(cause) && this.#breaker.failed(this.#primary(key))) {
       this.report("breaker_open", key, cause);
     }
     return new UnavailableError(`Redis is unavailable: ${message}`, { cause });

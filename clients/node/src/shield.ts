@@ -60,7 +60,7 @@ export class Shield {
     this.#report = report;
     this.#local = config.localSize ? new LocalTier(config.localSize, config.localTtl) : undefined;
     this.#server = server;
-    this.#waiting = new Waiting(server, config);
+    this.#waiting = new Waiting(server, config, report);
     this.#leases = new Leases(server, this.#waiting, this.#local, report);
     this.#loading = new Loading(server, this.#leases, this.#waiting.lines, config, report);
   }
@@ -107,6 +107,7 @@ export class Shield {
       if (reply.token) await this.#loading.load(call, [key]);
       return reply.token !== null;
     } finally {
+      this.#local?.forget(key);
       await this.#leases.release(call);
     }
   }
@@ -193,6 +194,7 @@ export class Shield {
         const [key, ...rest] = [...replies.keys()].filter((key) => !values.has(key));
         if (key === undefined) return values;
         this.#report("wait", key);
+        call.waited = true;
         replies = new Map([[key, await this.#waiting.wait(call, key, replies.get(key) as Reply)]]);
         unread = rest;
         // A shared reply may have been asked for before now, so no local copy is made of it.

@@ -38,10 +38,15 @@ export function within<T>(
   });
 }
 
-/** A semaphore that serves its queue in order. */
+/**
+ * A semaphore that serves its newest waiter first. When demand outruns the slots, the oldest is always
+ * about to expire, so serving in order would spend every slot on a call that fails.
+ */
 export class Slots {
   #free: number;
-  readonly #queue = new Set<() => void>();
+  readonly #waiting = new Set<() => void>();
+  /** Newest last. It may still hold some that have left. */
+  #stack: (() => void)[] = [];
 
   constructor(count: number) {
     this.#free = count;
@@ -57,23 +62,22 @@ export class Slots {
     const turn = new Promise<void>((resolve) => {
       grant = resolve;
     });
-    this.#queue.add(grant);
+    this.#waiting.add(grant);
+    this.#stack.push(grant);
+    if (this.#stack.length > 2 * this.#waiting.size) this.#stack = [...this.#waiting];
     let taken = false;
     try {
       taken = (await within(turn, ms, signal)) !== LATE;
       return taken;
     } finally {
-      if (!this.#queue.delete(grant) && !taken) this.release();
+      if (!this.#waiting.delete(grant) && !taken) this.release();
     }
   }
 
   release(): void {
-    const [next] = this.#queue;
-    if (next) {
-      this.#queue.delete(next);
-      next();
-    } else {
-      this.#free++;
-    }
+    let next = this.#stack.pop();
+    while (next && !this.#waiting.delete(next)) next = this.#stack.pop();
+    if (next) next();
+    else this.#free++;
   }
 }

@@ -3,7 +3,9 @@
 // Each key's pilot blocks on a line. Without a free line it asks again when the server's hint says.
 // The server decides who loads next and who gets a voided fill.
 
+import { Breaker } from "./breaker.js";
 import { type Call, parseReply, type Reply, tick } from "./call.js";
+import type { Report } from "./events.js";
 import { type Flight, Flights } from "./flights.js";
 import { Lines } from "./lines.js";
 import type { Command } from "./link.js";
@@ -21,16 +23,20 @@ export class Waiting {
   readonly lines: Lines;
   readonly #flights = new Flights<Reply>();
   readonly #slice: number;
+  /** For lines that keep failing while the user's client works, as at `maxclients`. */
+  readonly #breaker: Breaker;
 
   constructor(
     private readonly server: Server,
     private readonly config: Config,
+    private readonly report: Report,
   ) {
+    this.#breaker = new Breaker(config.breakerFailures, config.breakerCooldown);
     this.lines = new Lines(server.link, config.waitConnections);
     this.#slice = Math.min(SLICE, server.link.socketTimeout / 2);
   }
 
-  /** The first reply after `last` that is neither `wait` nor `busy`. */
+  /** The first reply after `last` that needs no more waiting. */
   wait(call: Call, key: string, last: Reply): Promise<Reply> {
     const command = this.server.readCommand(call, key);
     let { state } = last;
@@ -44,6 +50,7 @@ export class Waiting {
         if (!reply) {
           const pause = Math.max(0, Math.min(due - performance.now(), call.remaining()));
           if (await flight.lands(pause, call.signal)) break;
+          if (!call.remaining()) continue;
           sent = tick();
           reply = await this.server.read(call, key, command);
         }
@@ -52,7 +59,7 @@ export class Waiting {
           await flight.lands(call.remaining(), call.signal);
           if (call.began < flight.asOf) break;
         }
-        if (reply.state !== "wait" && reply.state !== "busy") {
+        if (!["wait", "busy", "again"].includes(reply.state)) {
           if (!reply.token) await this.#passOn(flight, call, key, command, reply, sent);
           return reply;
         }
@@ -70,18 +77,23 @@ export class Waiting {
 
   /** One slice on a line. Nothing if there is no line, it broke, or the server didn't block. */
   async #block(call: Call, key: string, command: Command): Promise<Reply | undefined> {
-    const line = this.lines.take();
+    const line = this.#breaker.admits("") && this.lines.take();
     if (!line) return undefined;
     const began = performance.now();
     const length = Math.ceil(Math.min(this.#slice, call.remaining()));
     const pending = line.send(this.server.prefixed(key), [...command, "WAIT", `${length}ms`]);
     const grace = Math.min(this.config.redisTimeout, call.policy.timeout);
-    const fields = await within(pending, length + grace, call.signal).catch(() => LATE);
-    if (fields === LATE) {
-      // The user's client reads next, and reports what is really wrong.
+    let fields: unknown;
+    try {
+      fields = await within(pending, length + grace, call.signal);
+      if (fields === LATE) throw new Error("no reply on a waiting connection");
+    } catch (error) {
       this.lines.discard(line);
+      if (!call.signal?.aborted && this.#breaker.failed("")) this.report("redis_error", key, error);
+      // The user's client reads next, and reports an outage.
       return undefined;
     }
+    this.#breaker.succeeded("");
     const reply = call.accept(key, parseReply(fields), line);
     if (!reply.token) this.lines.giveBack(line);
     return reply.state === "wait" && performance.now() - began < length / 2 ? undefined : reply;

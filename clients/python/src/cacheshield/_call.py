@@ -16,6 +16,15 @@ HIT, STALE, NULL, MISS = b"hit", b"stale", b"null", b"miss"
 WAIT, BUSY, FAILED = b"wait", b"busy", b"failed"
 DOWN = b"down"
 """Not a state of the server's: it stands for a read that Redis could not answer."""
+AGAIN = b"again"
+"""Nor is this: it stands for the `failed` of a `RESHUFFLE`."""
+
+RESHUFFLE = 1
+"""A backoff, in ms, that only empties the server's queue, so that the newest waiter can go first.
+
+The server promotes its longest waiter, who has the least time left. Under steady traffic each would
+start a load, give up and promote the next, and the key would never fill.
+"""
 
 tick = itertools.count().__next__
 """Orders the events of this process. Unlike a clock, it has no ties."""
@@ -50,11 +59,17 @@ class _Load:
     keys: Collection[str]
     deadline: float
     outer: "_Load | None"
+    depth: int
     running: bool = True
 
 
 _current: ContextVar[_Load | None] = ContextVar("cacheshield_load", default=None)
 enclosing_load = _current.get
+
+
+def leave_loads() -> None:
+    """For a forked child, in which the loader that forked it never ends."""
+    _current.set(None)
 
 
 class Call:
@@ -70,6 +85,7 @@ class Call:
         "loader",
         "outer",
         "policy",
+        "waited",
     )
 
     def __init__(
@@ -88,6 +104,7 @@ class Call:
         self.began = tick()
         self.deadline = monotonic() + policy.timeout
         self.grants: dict[str, Grant] = {}
+        self.waited = False
         outer = _current.get()
         # A task that a loader started keeps the loader's context after the load has ended.
         self.outer = outer if outer is not None and outer.running else None
@@ -96,6 +113,19 @@ class Call:
 
     def remaining(self) -> float:
         return max(0.0, self.deadline - monotonic())
+
+    def depth(self) -> int:
+        """How many loaders the call is inside."""
+        return 0 if self.outer is None else self.outer.depth
+
+    def abandonment(self) -> int:
+        """The backoff with which to give up a load that was cut short."""
+        return RESHUFFLE if self.waited else 0
+
+    def again(self) -> Reply:
+        """The longer a caller has waited, the later it asks again after a `RESHUFFLE`."""
+        waited = self.policy.timeout - self.remaining()
+        return Reply(AGAIN, ms=min(100, int(waited * 20)))
 
     def expired(self, key: str, state: bytes = WAIT) -> ShieldError:
         if state == BUSY:
@@ -114,7 +144,7 @@ class Call:
 
     @contextmanager
     def loading(self, client: object, keys: Collection[str]) -> Iterator[None]:
-        load = _Load(client, frozenset(keys), self.deadline, self.outer)
+        load = _Load(client, frozenset(keys), self.deadline, self.outer, self.depth() + 1)
         previous = _current.set(load)
         try:
             yield

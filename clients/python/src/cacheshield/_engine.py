@@ -32,7 +32,7 @@ class Engine:
         self._local = LocalTier(config.local_size, config.local_ttl) if config.local_size else None
         self.runtime = runtime
         self.server = Server(client, runtime, config, report)
-        self._waiting = Waiting(self.server, runtime, config)
+        self._waiting = Waiting(self.server, runtime, config, report)
         self.loading = Loading(self.server, self._waiting, self._local, runtime, config, report)
         self._plain = self._local is None and config.guard is None
 
@@ -100,6 +100,8 @@ class Engine:
                 raise LimitFullError(f"no room to load {key!r}: the limit is full")
             return reply.token is not None
         finally:
+            if self._local is not None:
+                self._local.forget(key)
             await self.loading.release(call, list(call.grants))
 
     async def invalidate(self, key: str, stale: Duration | None, hold: Duration | None) -> bool:
@@ -158,6 +160,7 @@ class Engine:
                     return values
                 key, *unread = pending
                 self._report("wait", key)
+                call.waited = True
                 # A shared reply may have been asked for before now, so no local copy is made of it.
                 replies = {key: await self._waiting.wait(call, key, replies[key])}
                 sent = 0

@@ -64,6 +64,9 @@ class Flights(Generic[T]):
                 raise call.expired(key, flight.state)
             if flight.outcome is not None and call.began < flight.as_of:
                 return flight.outcome
+            if call.began < flight.newest:
+                # The newest member has the most time left, so it makes the best pilot.
+                await self._runtime.sleep(0)
 
     def claim(self, name: Hashable, only: Flight[T] | None = None) -> Flight[T] | None:
         """Closes the open flight of that name, if there is one, to new members."""

@@ -1,5 +1,6 @@
 """Running loaders: under a lease, in the background, or directly while Redis is down."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -7,7 +8,7 @@ from threading import Semaphore
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
-from ._call import BUSY, FAILED, HIT, MISS, NULL, Call, Reply, tick
+from ._call import BUSY, FAILED, HIT, MISS, NULL, RESHUFFLE, Call, Reply, tick
 from ._errors import OriginFailedError, UnavailableError
 from ._events import Reporter, log
 from ._flights import Flight, Flights
@@ -15,6 +16,8 @@ from ._local import LocalTier
 from ._options import DEFAULT_TIMEOUT, Args, Config
 from ._runtime import Flag, Interrupted, Runtime
 from ._server import Server, grouped
+from ._slots import Slots
+from ._snapshot import snapshot
 from ._waiting import Waiting
 
 T = TypeVar("T")
@@ -45,7 +48,8 @@ class Loading:
         self._runtime = runtime
         self._report = report
         self._background = Semaphore(config.background_loads)
-        self._direct = runtime.slots(config.direct_loads)
+        # For each depth of nesting, or loads that fill the slots would wait for their inner loads.
+        self._direct = defaultdict[int, Slots](lambda: Slots(runtime, config.direct_loads))
         self._flights: Flights[Mapping[str, Loaded] | Exception] = Flights(runtime)
 
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
@@ -68,17 +72,18 @@ class Loading:
         if self._background.acquire(blocking=False):
             # A short timeout is for the caller's sake, and must not stop every refresh.
             heir = call.hand_over(keys, max(call.policy.timeout, DEFAULT_TIMEOUT))
+            heir.loader = snapshot(call.loader)
             self._runtime.spawn(self._refresh(heir, keys))
 
     async def load_directly(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
         """Loads with no lease and no fill. Callers that arrive during one load share the next."""
-        # A nested load must not follow a pilot that is queued for the slot which it sits in.
-        name, own = (id(call.codec), call.outer is None, *keys), None
+        # A nested load must not follow a pilot that is queued for its outer load's slot.
+        name, own = (id(call.codec), call.depth(), *keys), None
+        slots = self._direct[call.depth()]
 
         async def pilot(flight: Flight[Mapping[str, Loaded] | Exception]) -> Mapping[str, Loaded]:
             nonlocal own
-            # A nested load runs in its outer load's slot, or full slots would wait on each other.
-            if call.outer is None and not await self._direct.wait(call.remaining()):
+            if not await slots.take(call.remaining()):
                 raise call.expired(keys[0], BUSY)
             flight.state, began = MISS, tick()
             try:
@@ -93,8 +98,7 @@ class Loading:
                 self._flights.land(name, error, tick())
                 raise
             finally:
-                if call.outer is None:
-                    self._direct.release()
+                slots.release()
             self._flights.land(name, own, began)
             return own
 
@@ -127,15 +131,17 @@ class Loading:
                     # A stored fill proves that nothing had invalidated the key when it was sent.
                     as_of = sent if isinstance(ms, int) and ms != 0 else began
                     flight.land(Reply(NULL if data is None else HIT, data), as_of)
+        failure = None
         for key, answer in zip(loaded, answers, strict=True):
             if isinstance(answer, Exception):
                 self._report("fill_refused", key, answer)
-                log.warning("could not fill %r: %s", key, answer)
+                failure = answer
                 continue
             await self._settled(call, key, True)
             if answer == 0:
                 self._report("fill_refused", key)
         if unheard := [key for key in loaded if key in call.grants]:
+            log.warning("could not fill %r (%d keys in all): %s", unheard[0], len(unheard), failure)
             # Redis may be down, and the caller shouldn't wait for it a second time.
             self._runtime.spawn(self.release(call.hand_over(unheard, 0), unheard))
 
@@ -148,7 +154,11 @@ class Loading:
             answers = await self._server.send_all(commands)
         finally:
             for (key, _), answer in zip(commands, answers, strict=True):
-                if backoff and answer == 1 and (flight := self._waiting.claim(call, key)):
+                if (
+                    backoff > RESHUFFLE
+                    and answer == 1
+                    and (flight := self._waiting.claim(call, key))
+                ):
                     flight.land(Reply(FAILED, ms=backoff), sent)
                 await self._settled(call, key, isinstance(answer, int))
 
@@ -165,9 +175,11 @@ class Loading:
         try:
             return await self._runtime.until(call.deadline, work)
         except Interrupted as interrupted:
+            await self.release(call, keys, call.abandonment())
             raise call.expired(keys[0]) from interrupted.__cause__
-        except Exception:
-            await self.release(call, keys, call.policy.backoff)
+        except BaseException as error:
+            failed = isinstance(error, Exception)
+            await self.release(call, keys, call.policy.backoff if failed else call.abandonment())
             raise
         finally:
             done.set()

@@ -18,7 +18,7 @@ from redis.client import NEVER_DECODE
 
 from ._options import Args
 from ._retries import bound_retries, sending
-from ._watchdog import Watchdog
+from ._watchdog import Late, Watchdog
 
 T = TypeVar("T")
 Job = Coroutine[Any, Any, None]
@@ -31,21 +31,13 @@ class Interrupted(Exception):
     """A loader was cancelled at its call's deadline."""
 
 
-class Waitable(Protocol):
-    async def wait(self, timeout: float) -> bool:
-        """False if `timeout` seconds passed first."""
-
-
-class Flag(Waitable, Protocol):
+class Flag(Protocol):
     def set(self) -> None: ...
 
     def is_set(self) -> bool: ...
 
-
-class Slots(Waitable, Protocol):
-    """A semaphore: `wait` takes a slot."""
-
-    def release(self) -> None: ...
+    async def wait(self, timeout: float) -> bool:
+        """False if `timeout` seconds passed first."""
 
 
 class Runtime(Protocol):
@@ -56,7 +48,7 @@ class Runtime(Protocol):
         """Several commands on the user's client: a reply or an exception for each."""
 
     async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
-        """One command on a connection of our own."""
+        """One command on a connection of our own. The reply may outlast its socket timeout."""
 
     async def call(self, function: Callable[[], Any]) -> Any:
         """Runs a function that blocks under threads and may return an awaitable under asyncio."""
@@ -73,8 +65,6 @@ class Runtime(Protocol):
         """Waits for the jobs that are running."""
 
     def flag(self) -> Flag: ...
-
-    def slots(self, count: int) -> Slots: ...
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -112,17 +102,6 @@ class _ThreadFlag:
         return self._event.wait(timeout)
 
 
-class _ThreadSlots:
-    def __init__(self, count: int) -> None:
-        self._semaphore = threading.Semaphore(count)
-
-    def release(self) -> None:
-        self._semaphore.release()
-
-    async def wait(self, timeout: float) -> bool:
-        return self._semaphore.acquire(timeout=timeout)
-
-
 class Threads:
     """A thread can't be interrupted, so a timeout takes effect when the socket's own has passed."""
 
@@ -150,6 +129,8 @@ class Threads:
     async def exchange(self, connection: Any, args: Args, timeout: float) -> Any:
         connection.connect()
         connection.send_command(*args)
+        if not connection.can_read(timeout):
+            raise Late(timeout)
         return connection.read_response(disable_decoding=True)
 
     async def call(self, function: Callable[[], Any]) -> Any:
@@ -181,18 +162,6 @@ class Threads:
     def flag(self) -> Flag:
         return _ThreadFlag()
 
-    def slots(self, count: int) -> Slots:
-        return _ThreadSlots(count)
-
-
-async def _in_time(awaitable: Awaitable[object], timeout: float) -> bool:
-    try:
-        async with asyncio.timeout(timeout):
-            await awaitable
-    except TimeoutError:
-        return False
-    return True
-
 
 class _TaskFlag:
     def __init__(self) -> None:
@@ -205,18 +174,11 @@ class _TaskFlag:
         return self._event.is_set()
 
     async def wait(self, timeout: float) -> bool:
-        return await _in_time(self._event.wait(), timeout)
-
-
-class _TaskSlots:
-    def __init__(self, count: int) -> None:
-        self._semaphore = asyncio.Semaphore(count)
-
-    def release(self) -> None:
-        self._semaphore.release()
-
-    async def wait(self, timeout: float) -> bool:
-        return await _in_time(self._semaphore.acquire(), timeout)
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._event.wait()
+        except TimeoutError:
+            return False
 
 
 class Tasks:
@@ -239,7 +201,8 @@ class Tasks:
         async with asyncio.timeout(timeout):
             await connection.connect()
             await connection.send_command(*args)
-            return await connection.read_response(disable_decoding=True)
+            # Any timeout lifts the socket's. This one must not pass, or the read returns None.
+            return await connection.read_response(disable_decoding=True, timeout=timeout + 60)
 
     async def call(self, function: Callable[[], Any]) -> Any:
         result = function()
@@ -273,6 +236,3 @@ class Tasks:
 
     def flag(self) -> Flag:
         return _TaskFlag()
-
-    def slots(self, count: int) -> Slots:
-        return _TaskSlots(count)

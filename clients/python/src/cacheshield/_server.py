@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from redis import exceptions as errors
 
 from ._breaker import Breaker
-from ._call import DOWN, Call, Grant, Reply
+from ._call import DOWN, FAILED, RESHUFFLE, Call, Grant, Reply
 from ._errors import ModuleMissingError, ShieldTimeoutError, UnavailableError
 from ._events import Reporter
 from ._options import Args, Config
 from ._retries import GaveUp
 from ._runtime import Runtime
+from ._slots import Slots
 from ._topology import topology_of
 from ._watchdog import Late
 
@@ -47,11 +48,9 @@ def grouped(items: Iterable[T], by: Callable[[T], object]) -> list[list[T]]:
     return [g[at : at + BATCH] for g in groups.values() for at in range(0, len(g), BATCH)]
 
 
-def _crowded(answer: object) -> bool:
-    """Whether the pool was exhausted. Some of redis-py's pools say so only in the message."""
-    return isinstance(answer, errors.MaxConnectionsError) or (
-        isinstance(answer, errors.ConnectionError) and str(answer) in _POOL_EMPTY
-    )
+def _is_full(answer: object) -> bool:
+    """Whether the server refused for memory."""
+    return isinstance(answer, Exception) and isinstance(answer.__cause__, errors.OutOfMemoryError)
 
 
 class Server:
@@ -62,7 +61,7 @@ class Server:
         self._report = report
         self._timeout = config.redis_timeout
         self.breaker = Breaker(config.breaker_failures, config.breaker_cooldown)
-        self._queue = runtime.slots(max(1, self.topology.pool_size() // 2))
+        self._queue = Slots(runtime, max(1, self.topology.pool_size() // 2))
 
     def guards(self, call: Call, key: str) -> bool:
         """Whether the read of this key asks the call's filter itself."""
@@ -93,8 +92,11 @@ class Server:
         return self.accept(call, key, await self.send(key, args, call))
 
     async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
-        replies = dict.fromkeys(keys, Reply(DOWN))
         batches = [b for b in grouped(keys, self.topology.slot) if self.admits(b[0])]
+        return dict.fromkeys(keys, Reply(DOWN)) | await self._read_batches(call, batches)
+
+    async def _read_batches(self, call: Call, batches: list[list[str]]) -> dict[str, Reply]:
+        replies, singly = {}, []
         commands = [(b[0], ("CACHE.MGETLOCK", len(b), *b, *call.policy.read)) for b in batches]
         refusal = None
         # Tokens go on record as they arrive, so that a cancelled call releases them.
@@ -102,18 +104,21 @@ class Server:
             if not isinstance(answer, Exception):
                 for key, fields in zip(batches[at], answer, strict=True):
                     replies[key] = self.accept(call, key, fields)
+            elif _is_full(answer) and len(batches[at]) > 1:
+                # One miss fails a whole batch, though the server would serve its hits.
+                singly += [[key] for key in batches[at]]
             elif not isinstance(answer, UnavailableError):
                 refusal = answer
         # Only now are the other batches' tokens on record, to be released.
         if refusal is not None:
             raise refusal
-        return replies
+        return replies | await self._read_batches(call, singly) if singly else replies
 
     def accept(self, call: Call, key: str, fields: Sequence[Any]) -> Reply:
         reply = Reply._make(fields[:4])
         if reply.token is not None:
             call.grants[key] = Grant(reply)
-        return reply
+        return call.again() if reply.state == FAILED and reply.ms <= RESHUFFLE else reply
 
     def admits(self, key: str) -> bool:
         return not self.breaker.troubled or self.breaker.admits(self.topology.primary(key))
@@ -137,9 +142,17 @@ class Server:
         self, commands: Sequence[tuple[str, Args]], reader: Call | None
     ) -> AsyncIterator[tuple[int, Any]]:
         """Each command's index, and its reply or exception, in one round trip a primary."""
-        primary = self.topology.primary
-        for group in grouped(range(len(commands)), lambda at: primary(commands[at][0])):
-            answers = await self._pipeline([commands[at] for at in group], reader)
+        primaries = [self.topology.primary(key) for key, _ in commands]
+        # A primary that has failed one round trip is not waited for again.
+        silent: dict[str, Exception] = {}
+        for group in grouped(range(len(commands)), primaries.__getitem__):
+            if (primary := primaries[group[0]]) in silent:
+                answers: list[Any] = [silent[primary]] * len(group)
+            else:
+                answers = await self._pipeline([commands[at] for at in group], reader)
+            last = answers[-1]
+            if isinstance(last, UnavailableError | ShieldTimeoutError) and not _is_full(last):
+                silent[primary] = last
             for at, answer in zip(group, answers, strict=True):
                 if answer is _UNSENT:
                     try:
@@ -160,7 +173,7 @@ class Server:
 
     def _outcome(self, key: str, answer: object) -> object:
         if isinstance(answer, Exception):
-            return _UNSENT if _crowded(answer) else self._explain(key, answer)
+            return _UNSENT if self._crowded(answer) else self._explain(key, answer)
         if self.breaker.troubled:
             self._succeeded(key)
         return answer
@@ -178,7 +191,7 @@ class Server:
         return await self._runtime.execute(args, timeout, node)
 
     async def _recover(self, key: str, args: Args, reader: Call | None, error: Exception) -> Any:
-        if _crowded(error):
+        if self._crowded(error):
             try:
                 return await self._send_crowded(key, args, reader)
             except Exception as second:
@@ -188,14 +201,14 @@ class Server:
     async def _send_crowded(self, key: str, args: Args, reader: Call | None) -> Any:
         """An exhausted pool is no outage. Reads queue for half of it, so that fills get through."""
         deadline = reader.deadline if reader else monotonic() + self._timeout
-        if reader and not await self._queue.wait(reader.remaining()):
+        if reader and not await self._queue.take(reader.remaining()):
             raise reader.expired(key)
         try:
             while True:
                 try:
                     return await self._execute(key, args, reader)
-                except errors.ConnectionError as error:
-                    if not _crowded(error):
+                except (errors.ConnectionError, Late) as error:
+                    if not self._crowded(error):
                         raise
                     if monotonic() >= deadline:
                         raise ShieldTimeoutError(f"no free connection for {key!r}") from error
@@ -203,6 +216,15 @@ class Server:
         finally:
             if reader:
                 self._queue.release()
+
+    def _crowded(self, error: Exception) -> bool:
+        """Whether the pool was exhausted. Some of redis-py's pools say so only in the message."""
+        if isinstance(error, Late):
+            # A command that had a connection has just given it back.
+            return self.topology.would_queue()
+        return isinstance(error, errors.MaxConnectionsError) or (
+            isinstance(error, errors.ConnectionError) and str(error) in _POOL_EMPTY
+        )
 
     def _timeout_of(self, reader: Call | None) -> float:
         return min(self._timeout, reader.policy.timeout) if reader else self._timeout

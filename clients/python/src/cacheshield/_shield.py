@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from functools import partial, wraps
+from string import Formatter
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 from weakref import WeakSet
 
@@ -11,6 +12,7 @@ import redis
 import redis.asyncio
 
 from . import _filters
+from ._call import leave_loads
 from ._engine import Engine
 from ._filters import Items
 from ._options import Config, Duration, Item, Options, Settings
@@ -36,6 +38,7 @@ _shields: WeakSet[_Base] = WeakSet()
 
 def _start_afresh() -> None:
     """A forked child must not share its parent's sockets, or follow pilots that it doesn't have."""
+    leave_loads()
     for shield in _shields:
         shield._start()
 
@@ -44,15 +47,27 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
+class _KeyFormatter(Formatter):
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        """Refuses an object whose text is its address, which a later object will have too."""
+        kind = type(value)
+        methods = ("__repr__", "__str__", "__format__")
+        if all(getattr(kind, name) is getattr(object, name) for name in methods):
+            raise TypeError(
+                f"a {kind.__name__} has no text to put in a key: name one of its fields"
+            )
+        return super().convert_field(value, conversion)
+
+
 def _namer(key: str | Callable[..., str], function: Callable[..., Any]) -> Callable[..., str]:
     if callable(key):
         return key
-    signature = inspect.signature(function)
+    signature, formatter = inspect.signature(function), _KeyFormatter()
 
     def name(*args: Any, **kwargs: Any) -> str:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return key.format_map(bound.arguments)
+        return formatter.vformat(key, (), bound.arguments)
 
     return name
 

@@ -10,14 +10,17 @@ from contextlib import suppress
 from math import ceil
 from time import monotonic
 
-from ._call import BUSY, DOWN, HIT, MISS, NULL, WAIT, Call, Grant, Line, Reply, tick
+from ._breaker import Breaker
+from ._call import AGAIN, BUSY, DOWN, HIT, MISS, NULL, WAIT, Call, Grant, Line, Reply, tick
+from ._events import Reporter
 from ._flights import Flight, Flights
 from ._options import Args, Config
 from ._runtime import Runtime
 from ._server import Server
 
 _SLICE = 2.0
-"""The longest single block, in seconds. A line's socket timeout is always longer."""
+"""The longest single block, in seconds."""
+_PENDING = (WAIT, BUSY, AGAIN)
 
 
 class Lines:
@@ -31,7 +34,7 @@ class Lines:
         self._topology = server.topology
         self._runtime = runtime
         self._most = config.wait_connections if server.topology.can_copy() else 0
-        self._timeout = _SLICE + config.redis_timeout
+        self._timeout = config.redis_timeout
         self._lock = threading.Lock()
         self._idle: defaultdict[str, list[Line]] = defaultdict(list)
         self._open: Counter[str] = Counter()
@@ -66,15 +69,18 @@ class Lines:
 
 
 class Waiting:
-    def __init__(self, server: Server, runtime: Runtime, config: Config) -> None:
+    def __init__(self, server: Server, runtime: Runtime, config: Config, report: Reporter) -> None:
         self.lines = Lines(server, runtime, config)
+        self._report = report
+        # For lines that keep failing while the user's client works, as at `maxclients`.
+        self._breaker = Breaker(config.breaker_failures, config.breaker_cooldown)
         self._server = server
         self._runtime = runtime
         self._timeout = config.redis_timeout
         self._flights: Flights[Reply] = Flights(runtime)
 
     async def wait(self, call: Call, key: str, last: Reply) -> Reply:
-        """The first reply after `last` that is neither `wait` nor `busy`."""
+        """The first reply after `last` that needs no more waiting."""
         args = self._server.read_args(call, key)
         due = monotonic() + last.ms / 1000
 
@@ -99,6 +105,8 @@ class Waiting:
             if reply is None:
                 if await flight.landed.wait(min(due - monotonic(), call.remaining())):
                     break
+                if not call.remaining():
+                    continue
                 sent = tick()
                 reply = await self._server.read(call, key, args)
             if reply.state == MISS and not flight.open:
@@ -106,7 +114,7 @@ class Waiting:
                 await flight.landed.wait(call.remaining())
                 if call.began < flight.as_of:
                     break
-            if reply.state not in (WAIT, BUSY):
+            if reply.state not in _PENDING:
                 await self._pass_on(flight, call, key, args, reply, sent)
                 return reply
             state, due = reply.state, monotonic() + reply.ms / 1000
@@ -115,7 +123,9 @@ class Waiting:
     async def _block(self, call: Call, key: str, args: Args) -> Reply | None:
         """One slice on a line. None if there is no line, it broke, or the server didn't block."""
         length, began = min(_SLICE, call.remaining()), monotonic()
-        line = None
+        line, primary = None, self._server.topology.primary(key)
+        if not self._breaker.admits(primary):
+            return None
         try:
             if (line := self.lines.take(key)) is None:
                 return None
@@ -124,10 +134,13 @@ class Waiting:
         except BaseException as error:
             if line is not None:
                 await self.lines.discard(line)
-            # The user's client reads next. It follows redirects and reports what is really wrong.
-            if isinstance(error, Exception):
-                return None
-            raise
+            if not isinstance(error, Exception):
+                raise
+            if self._breaker.failed(primary):
+                self._report("redis_error", key, error)
+            # The user's client reads next. It follows redirects and reports an outage.
+            return None
+        self._breaker.succeeded(primary)
         reply = self._server.accept(call, key, fields)
         if reply.token is None:
             self.lines.give_back(line)
