@@ -90,6 +90,7 @@ class Server:
     def frozen(self) -> Iterator[None]:
         """The server accepts connections but answers nothing."""
         self._process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED)
         try:
             yield
         finally:
