@@ -86,7 +86,7 @@ impl Encoded {
 }
 
 /// Splits an entry into its header and its value; `None` if it is damaged.
-#[inline]
+#[inline(always)]
 pub fn decode_entry(bytes: &[u8]) -> Option<(Header, &[u8])> {
     let (&tag, mut rest) = bytes.split_first()?;
     let mut number = || take(&mut rest);

@@ -31,7 +31,7 @@ fn read_one(ctx: &mut Context, args: &[Arg], beta: f64) -> Result<()> {
 }
 
 /// `may_exist` is asked only when the key has nothing to serve. If it says no, the reply is `null`.
-#[inline]
+#[inline(always)]
 pub fn guarded_read(
     ctx: &mut Context,
     name: Arg,
@@ -64,7 +64,7 @@ pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn fetch<'c>(ctx: &'c mut Context, name: Arg<'c>, touch: Touch) -> Key<'c> {
     let key = ctx.open(name, touch);
     key.prefetch();
@@ -72,7 +72,7 @@ pub(super) fn fetch<'c>(ctx: &'c mut Context, name: Arg<'c>, touch: Touch) -> Ke
 }
 
 /// Replies if no lease comes into it. Otherwise returns what it found.
-#[inline]
+#[inline(always)]
 pub(super) fn try_serve(
     lock: Lock,
     out: Replier,

@@ -44,7 +44,7 @@ pub struct Batch<'c>(Vec<Key<'c>>);
 
 impl Context<'_> {
     /// In a cluster, `name` must be one of the command's declared keys.
-    #[inline]
+    #[inline(always)]
     pub fn open<'c>(&'c mut self, name: Arg<'c>, touch: Touch) -> Key<'c> {
         self.open_as(name, raw::REDISMODULE_READ, touch)
     }
@@ -65,7 +65,7 @@ impl Context<'_> {
         Batch(keys)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_as<'c>(&'c mut self, name: Arg<'c>, mode: u32, touch: Touch) -> Key<'c> {
         // SAFETY: the handle holds the borrow, so it is the only one.
         let mut key = unsafe { self.handle(name, mode, touch) };
@@ -75,7 +75,7 @@ impl Context<'_> {
 
     /// # Safety
     /// Nothing else may free or move the key's value while the handle lives.
-    #[inline]
+    #[inline(always)]
     unsafe fn handle<'c>(&'c self, name: Arg<'c>, mode: u32, touch: Touch) -> Key<'c> {
         let unseen = raw::REDISMODULE_OPEN_KEY_NOSTATS | raw::REDISMODULE_OPEN_KEY_NONOTIFY;
         let mode = match touch {

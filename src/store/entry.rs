@@ -100,7 +100,7 @@ pub fn inspect(key: &Key) -> Result<Stored> {
 }
 
 /// What the key holds, and its value. That is empty if it has none.
-#[inline]
+#[inline(always)]
 pub fn read<'k>(key: &'k mut Key) -> Result<(Stored, &'k [u8])> {
     if key.is_string() { Ok((inspect(key)?, key.string().unwrap_or_default())) } else { describe(key) }
 }
@@ -110,7 +110,7 @@ pub fn value<'k>(key: &'k mut Key) -> &'k [u8] {
     read(key).expect("a key stays as it is during its turn").1
 }
 
-#[inline]
+#[inline(always)]
 fn describe<'k>(key: &'k Key) -> Result<(Stored, &'k [u8])> {
     check_type(key)?;
     let expires = key.expires().map_or(Instant::NEVER, Instant::from_millis);

@@ -6,7 +6,7 @@ use crate::ffi::{Lock, Replier};
 use crate::state::with_cache;
 
 /// `value` is ignored unless the state has one.
-#[inline]
+#[inline(always)]
 pub fn send(lock: Lock, out: Replier, reply: &Reply, value: Option<&[u8]>) {
     with_cache(lock, |cache| cache.stats.count_read(reply.state));
     out.array(4);

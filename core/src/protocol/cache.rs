@@ -17,7 +17,7 @@ const VALUE_WORDS: &[&str] = &["TOKEN", "JITTER", "STALE", "DELTA"];
 const NULL_WORDS: &[&str] = &["TOKEN", "JITTER"];
 
 /// The options of `GETLOCK`, `XFETCH` and `GETGUARD`, which differ in their default `beta`.
-#[inline]
+#[inline(always)]
 pub fn read<'a, A: AsRef<[u8]>>(args: Args<'a, A>, beta: f64) -> Result<Read<'a>> {
     let read = Read { beta, ..Read::default() };
     if args.rest().is_empty() { Ok(read) } else { read_options(args, READ_WORDS, read) }
