@@ -7,7 +7,7 @@ use cacheshield_core::protocol::cache as parse;
 use cacheshield_core::slot::slot_of;
 use itertools::Itertools;
 
-use super::read::{contend, fetch, try_serve};
+use super::read::{contend, try_serve};
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::now;
 use crate::store::turn::Turn;
@@ -50,7 +50,7 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     for &name in &names[start..] {
         let found = first
             .take()
-            .unwrap_or_else(|| try_serve(lock, out, &mut fetch(ctx, name, Touch::Peek), &read, now));
+            .unwrap_or_else(|| try_serve(lock, out, &mut ctx.fetch(name, Touch::Peek), &read, now));
         let result = found.and_then(|unserved| {
             let Some((stored, look)) = unserved else { return Ok(()) };
             contend(ctx, Turn::new(ctx, name, stored, now, memory), look, &read, caller)

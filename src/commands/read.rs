@@ -40,7 +40,7 @@ pub fn guarded_read(
 ) -> Result<()> {
     let now = now(ctx);
     let (lock, out) = (ctx.lock(), ctx.replier());
-    let unserved = try_serve(lock, out, &mut fetch(ctx, name, Touch::Count), read, now)?;
+    let unserved = try_serve(lock, out, &mut ctx.fetch(name, Touch::Count), read, now)?;
     let Some((stored, look)) = unserved else { return Ok(()) };
     if look == Look::Nothing && !may_exist(ctx)? {
         reply::send(lock, out, &Reply::new(State::Null, Span::ZERO), None);
@@ -57,18 +57,11 @@ pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let name = *args.next("key")?;
     let fresh_only = parse::get(args)?;
     let (lock, out, now) = (ctx.lock(), ctx.replier(), now(ctx));
-    let mut key = fetch(ctx, name, Touch::Count);
+    let mut key = ctx.fetch(name, Touch::Count);
     let (stored, value) = entry::read(&mut key)?;
     let served = look::serve(&stored.at(now).content, fresh_only, now);
     reply::send(lock, out, &served.unwrap_or(Reply::new(State::Miss, Span::ZERO)), Some(value));
     Ok(())
-}
-
-#[inline(always)]
-pub(super) fn fetch<'c>(ctx: &'c mut Context, name: Arg<'c>, touch: Touch) -> Key<'c> {
-    let key = ctx.open(name, touch);
-    key.prefetch();
-    key
 }
 
 /// Replies if no lease comes into it. Otherwise returns what it found.

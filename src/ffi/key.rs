@@ -34,9 +34,11 @@ pub(super) enum Holds {
 }
 
 pub struct Key<'c> {
-    /// Null for a missing key that was opened to read.
+    /// Null for a missing key that was opened to read, and for a native value after [`Context::fetch`].
     pub(super) raw: *mut RedisModuleKey,
     pub(super) holds: Holds,
+    /// What [`Context::fetch`] read before it closed the handle.
+    expires: Option<u64>,
     context: PhantomData<&'c mut ()>,
 }
 
@@ -47,6 +49,21 @@ impl Context<'_> {
     #[inline(always)]
     pub fn open<'c>(&'c mut self, name: Arg<'c>, touch: Touch) -> Key<'c> {
         self.open_as(name, raw::REDISMODULE_READ, touch)
+    }
+
+    /// Opens a key whose value is about to be read. A native value is seldom in the processor's cache, so the
+    /// server's handle is closed while it is on its way.
+    #[inline(always)]
+    pub fn fetch<'c>(&'c mut self, name: Arg<'c>, touch: Touch) -> Key<'c> {
+        let mut key = self.open(name, touch);
+        key.prefetch();
+        if matches!(key.holds, Holds::Module(..)) {
+            key.expires = key.expires();
+            // SAFETY: the handle is closed once. Closing a read handle leaves the value where it is, and the
+            // borrow keeps it there.
+            unsafe { api!(RedisModule_CloseKey)(std::mem::replace(&mut key.raw, null_mut())) };
+        }
+        key
     }
 
     /// Opens keys to read, all before any is looked into, so that their cache misses overlap.
@@ -97,7 +114,7 @@ impl Context<'_> {
             raw::REDISMODULE_KEYTYPE_EMPTY if key.is_null() || lacks_value() => Holds::Nothing,
             _ => Holds::Other,
         };
-        Key { raw: key, holds, context: PhantomData }
+        Key { raw: key, holds, expires: None, context: PhantomData }
     }
 }
 
@@ -186,21 +203,11 @@ impl Key<'_> {
     /// Unix milliseconds.
     #[inline]
     pub fn expires(&self) -> Option<u64> {
-        if self.is_missing() {
-            return None;
+        if self.is_missing() || self.raw.is_null() {
+            return self.expires;
         }
         // SAFETY: the key has a value; Redis 8 would read through a null one.
         unsafe { api!(RedisModule_GetAbsExpire)(self.raw) }.try_into().ok()
-    }
-
-    /// The key's counter, under an LFU policy.
-    pub fn frequency(&self) -> Option<u8> {
-        let mut counter = -1;
-        if !self.is_missing() {
-            // SAFETY: the handle is open.
-            unsafe { api!(RedisModule_GetLFU)(self.raw, &mut counter) };
-        }
-        counter.try_into().ok()
     }
 
     #[inline]
@@ -215,7 +222,9 @@ impl Key<'_> {
 impl Drop for Key<'_> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the handle is closed once, and the server accepts a null one.
-        unsafe { api!(RedisModule_CloseKey)(self.raw) }
+        if !self.raw.is_null() {
+            // SAFETY: the handle is closed once.
+            unsafe { api!(RedisModule_CloseKey)(self.raw) }
+        }
     }
 }

@@ -91,6 +91,14 @@ impl<'c> KeyMut<'c> {
         self.now_holds(if self.is_string() { Holds::String(None) } else { self.holds });
     }
 
+    /// The key's counter, under an LFU policy.
+    pub fn frequency(&self) -> Option<u8> {
+        let mut counter = -1;
+        // SAFETY: the handle is open.
+        unsafe { api!(RedisModule_GetLFU)(self.raw, &mut counter) };
+        counter.try_into().ok()
+    }
+
     /// It does nothing unless the policy is LFU.
     pub fn set_frequency(&mut self, counter: u8) {
         // SAFETY: the handle is open, and the server asserts only that the counter fits a byte.
@@ -118,7 +126,7 @@ impl Drop for KeyMut<'_> {
             return;
         }
         let options = super::load::OPTIONS.load(Ordering::Relaxed);
-        // SAFETY: the context is valid. The handle is closed here, and a null one is left in its place.
+        // SAFETY: the context is valid. The handle is closed here, and not again, since null takes its place.
         unsafe {
             let (ctx, set_options) = (self.context.raw, api!(RedisModule_SetModuleOptions));
             set_options(ctx, (options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED).cast_signed());
