@@ -9,7 +9,6 @@ from datetime import date, timedelta
 
 import pytest
 from redis import BlockingConnectionPool, Redis
-from redis.asyncio import BlockingConnectionPool as AsyncBlockingPool
 from redis.asyncio import Redis as AsyncRedis
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
@@ -48,29 +47,52 @@ def test_the_decorator_refuses_an_argument_whose_text_is_its_address(shield: Shi
         shield.cached("permissions:{user}")(lambda user: 1)(object())
 
 
-def test_a_background_reload_sees_its_variables_as_they_were_at_the_call(
-    shield: Shield, redis: Standalone
+LOOPS = {
+    "a script": "for key in 'ab': get(key, lambda: go.wait() and key)",
+    "a comprehension": "[get(key, lambda: go.wait() and key) for key in 'ab']",
+    "a function": """
+def page():
+    for key in 'ab':
+        def load():
+            go.wait()
+            return key
+        get(key, load)
+page()
+""",
+    # These two loaders must still see what the functions that they call assign.
+    "a global": """
+def find(key):
+    global found
+    found = key
+for key in 'ab':
+    found = None
+    get(key, lambda key=key: find(key) or found)
+    shield.close()
+""",
+    "a nonlocal": """
+def read(key):
+    found = None
+    def find():
+        nonlocal found
+        found = key
+    get(key, lambda: find() or found)
+for key in 'ab': read(key)
+""",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_background_reload_loads_the_item_of_its_own_call(
+    shield: Shield, redis: Standalone, loop: str
 ) -> None:
-    go, loads = threading.Event(), 0
-
-    def load() -> str:
-        nonlocal loads
-        go.wait()
-        loads += 1
-        return name
-
-    scope = {"go": go}
-    load_global = eval("lambda: go.wait() and name", scope)
-    for name, loader in (("local", load), ("global", load_global)):
-        redis("CACHE.SETJ", name, '"old"', 60)
-        shield.invalidate(name, stale=60)
-        scope["name"] = name
-        assert shield.get_or_load(name, loader) == "old"
-    name = scope["name"] = "a later item"
+    for key in "ab":
+        redis("CACHE.SETJ", key, '"old"', 60)
+        shield.invalidate(key, stale=60)
+    go = threading.Event()
+    exec(LOOPS[loop], {"shield": shield, "get": shield.get_or_load, "go": go})
     go.set()
     shield.close()
-    assert [redis("CACHE.GET", key)[1] for key in ("local", "global")] == ['"local"', '"global"']
-    assert loads == 1
+    assert [redis("CACHE.GET", key)[1] for key in "ab"] == ['"a"', '"b"']
 
 
 def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
@@ -129,20 +151,6 @@ def test_an_exhausted_blocking_pool_is_not_an_outage(redis: Standalone) -> None:
     pool = BlockingConnectionPool(1, timeout=0.01, host=HOST, port=redis.port)
     threading.Timer(0.2, pool.release, [pool.get_connection()]).start()
     assert Shield(Redis(connection_pool=pool)).get_or_load("k", lambda: 2, ttl=60) == 1
-
-
-def test_an_exhausted_blocking_pool_is_not_an_outage_on_asyncio(redis: Standalone) -> None:
-    async def main() -> object:
-        pool = AsyncBlockingPool(1, timeout=None, host=HOST, port=redis.port)
-        async with AsyncRedis.from_pool(pool) as client:
-            taken, shield = await pool.get_connection(), AsyncShield(client, redis_timeout=2)
-            call = asyncio.create_task(shield.get_or_load("k", lambda: asyncio.sleep(0, 2), ttl=60))
-            await asyncio.sleep(2.2)
-            await pool.release(taken)
-            return await call
-
-    redis("SET", "k", 1)
-    assert asyncio.run(main()) == 1
 
 
 def test_a_single_connection_waits_in_the_database_that_it_selected(redis: Standalone) -> None:

@@ -1,6 +1,5 @@
 """Running loaders: under a lease, in the background, or directly while Redis is down."""
 
-from collections import defaultdict
 from collections.abc import Awaitable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -49,7 +48,8 @@ class Loading:
         self._report = report
         self._background = Semaphore(config.background_loads)
         # For each depth of nesting, or loads that fill the slots would wait for their inner loads.
-        self._direct = defaultdict[int, Slots](lambda: Slots(runtime, config.direct_loads))
+        self._direct: dict[int, Slots] = {}
+        self._direct_loads = config.direct_loads
         self._flights: Flights[Mapping[str, Loaded] | Exception] = Flights(runtime)
 
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Loading:
         """Loads with no lease and no fill. Callers that arrive during one load share the next."""
         # A nested load must not follow a pilot that is queued for its outer load's slot.
         name, own = (id(call.codec), call.depth(), *keys), None
-        slots = self._direct[call.depth()]
+        slots = self._direct.setdefault(call.depth(), Slots(self._runtime, self._direct_loads))
 
         async def pilot(flight: Flight[Mapping[str, Loaded] | Exception]) -> Mapping[str, Loaded]:
             nonlocal own

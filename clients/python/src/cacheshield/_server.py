@@ -48,6 +48,13 @@ def grouped(items: Iterable[T], by: Callable[[T], object]) -> list[list[T]]:
     return [g[at : at + BATCH] for g in groups.values() for at in range(0, len(g), BATCH)]
 
 
+def _crowded(answer: object) -> bool:
+    """Whether the pool was exhausted. Some of redis-py's pools say so only in the message."""
+    return isinstance(answer, errors.MaxConnectionsError) or (
+        isinstance(answer, errors.ConnectionError) and str(answer) in _POOL_EMPTY
+    )
+
+
 def _is_full(answer: object) -> bool:
     """Whether the server refused for memory."""
     return isinstance(answer, Exception) and isinstance(answer.__cause__, errors.OutOfMemoryError)
@@ -173,7 +180,7 @@ class Server:
 
     def _outcome(self, key: str, answer: object) -> object:
         if isinstance(answer, Exception):
-            return _UNSENT if self._crowded(answer) else self._explain(key, answer)
+            return _UNSENT if _crowded(answer) else self._explain(key, answer)
         if self.breaker.troubled:
             self._succeeded(key)
         return answer
@@ -191,7 +198,7 @@ class Server:
         return await self._runtime.execute(args, timeout, node)
 
     async def _recover(self, key: str, args: Args, reader: Call | None, error: Exception) -> Any:
-        if self._crowded(error):
+        if _crowded(error):
             try:
                 return await self._send_crowded(key, args, reader)
             except Exception as second:
@@ -207,8 +214,8 @@ class Server:
             while True:
                 try:
                     return await self._execute(key, args, reader)
-                except (errors.ConnectionError, Late) as error:
-                    if not self._crowded(error):
+                except errors.ConnectionError as error:
+                    if not _crowded(error):
                         raise
                     if monotonic() >= deadline:
                         raise ShieldTimeoutError(f"no free connection for {key!r}") from error
@@ -216,15 +223,6 @@ class Server:
         finally:
             if reader:
                 self._queue.release()
-
-    def _crowded(self, error: Exception) -> bool:
-        """Whether the pool was exhausted. Some of redis-py's pools say so only in the message."""
-        if isinstance(error, Late):
-            # A command that had a connection has just given it back.
-            return self.topology.would_queue()
-        return isinstance(error, errors.MaxConnectionsError) or (
-            isinstance(error, errors.ConnectionError) and str(error) in _POOL_EMPTY
-        )
 
     def _timeout_of(self, reader: Call | None) -> float:
         return min(self._timeout, reader.policy.timeout) if reader else self._timeout

@@ -26,13 +26,6 @@ class Topology:
     def pool_size(self) -> int:
         return int(self._client.connection_pool.max_connections)
 
-    def would_queue(self) -> bool:
-        """Whether an asyncio command would have to wait for a connection."""
-        pool = getattr(self._client, "connection_pool", None)
-        return isinstance(pool, redis.asyncio.BlockingConnectionPool) and (
-            not pool.can_get_connection()
-        )
-
     def can_copy(self) -> bool:
         """False for a client of one connection, which may have selected another database."""
         names = ("single_connection_client", "_single_connection_client")
