@@ -59,9 +59,8 @@ impl Context<'_> {
         key.prefetch();
         if matches!(key.holds, Holds::Module(..)) {
             key.expires = key.expires();
-            // SAFETY: the handle is closed once. Closing a read handle leaves the value where it is, and the
-            // borrow keeps it there.
-            unsafe { api!(RedisModule_CloseKey)(std::mem::replace(&mut key.raw, null_mut())) };
+            // Closing a read handle leaves the value where it is, and the borrow keeps it there.
+            key.close_handle();
         }
         key
     }
@@ -131,6 +130,15 @@ impl<'c> Batch<'c> {
 }
 
 impl Key<'_> {
+    /// Only what has been read from the handle already may be used afterwards.
+    #[inline(always)]
+    pub(super) fn close_handle(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the handle is closed once, since null takes its place.
+            unsafe { api!(RedisModule_CloseKey)(std::mem::replace(&mut self.raw, null_mut())) }
+        }
+    }
+
     /// Completes the opening.
     #[inline]
     fn find_native(&mut self) {
@@ -222,9 +230,6 @@ impl Key<'_> {
 impl Drop for Key<'_> {
     #[inline]
     fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: the handle is closed once.
-            unsafe { api!(RedisModule_CloseKey)(self.raw) }
-        }
+        self.close_handle();
     }
 }

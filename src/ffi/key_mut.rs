@@ -126,11 +126,11 @@ impl Drop for KeyMut<'_> {
             return;
         }
         let options = super::load::OPTIONS.load(Ordering::Relaxed);
-        // SAFETY: the context is valid. The handle is closed here, and not again, since null takes its place.
+        // SAFETY: the context is valid.
         unsafe {
             let (ctx, set_options) = (self.context.raw, api!(RedisModule_SetModuleOptions));
             set_options(ctx, (options | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED).cast_signed());
-            api!(RedisModule_CloseKey)(std::mem::replace(&mut self.key.raw, null_mut()));
+            self.key.close_handle();
             set_options(ctx, options.cast_signed());
         }
     }
