@@ -1,32 +1,180 @@
-/** Turns a loader's value into bytes and back. It never sees `null`. */
+/** Values to bytes and back. */
+
+import { isUtf8 } from "node:buffer";
+import { inspect, types } from "node:util";
+import { deserialize, serialize } from "node:v8";
+import { deflateSync, inflateSync } from "node:zlib";
+
+/**
+ * Turns a loader's value into bytes and back. It never sees `null`.
+ * `decode` throws on bytes that it can't read, and the value is then loaded again.
+ */
 export interface Codec<T = unknown> {
   encode(value: T): string | Uint8Array;
   decode(data: Buffer): T;
 }
 
-/** Refuses what `JSON.stringify` would silently store as `null` or `{}`. */
-function refuseLoss(_key: string, value: unknown): unknown {
-  if (typeof value === "number" && !Number.isFinite(value)) {
-    throw new RangeError(`JSON cannot hold ${value}; pass a codec`);
-  }
-  if (value instanceof Map || value instanceof Set || value instanceof Promise) {
-    throw new TypeError(`JSON cannot hold a ${value.constructor.name}; pass a codec`);
-  }
-  return value;
+/** A codec that gives back `Jsonified<T>` for a `T`. */
+export interface JsonCodec extends Codec {
+  readonly jsonifies: true;
 }
 
-/** The default. The Python package writes the same bytes. */
-export const json: Codec = {
+type Callable = (...args: never[]) => unknown;
+type Refused =
+  | bigint
+  | symbol
+  | Callable
+  | RegExp
+  | ReadonlyMap<unknown, unknown>
+  | ReadonlySet<unknown>
+  | Promise<unknown>
+  | ArrayBuffer;
+type Kept<T, K extends keyof T> = K extends symbol
+  ? never
+  : unknown extends T[K]
+    ? K
+    : T[K] extends Callable | symbol
+      ? never
+      : K;
+
+/** What JSON gives back for a `T`: a `Date` is a string, methods go, and the refused is `never`. */
+export type Jsonified<T> = unknown extends T
+  ? T
+  : T extends ArrayBufferView
+    ? never
+    : T extends { toJSON(...args: never[]): infer Converted }
+      ? Jsonified<Converted>
+      : T extends Refused
+        ? never
+        : T extends readonly [unknown, ...unknown[]]
+          ? { [K in keyof T]: Jsonified<T[K]> }
+          : T extends readonly (infer Member)[]
+            ? Jsonified<Member>[]
+            : T extends string | number | boolean
+              ? T
+              : T extends object
+                ? { [K in keyof T as Kept<T, K>]: Jsonified<T[K]> }
+                : T;
+
+/** True of an object literal, even one from another realm, such as a Jest test's. */
+export function isPlain(value: unknown): value is object {
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+/** Names a value's type for an error, without showing its data. */
+export function kindOf(value: unknown): string {
+  if (value === null || value === undefined) return String(value);
+  if (typeof value === "number" && !Number.isFinite(value)) return String(value);
+  if (typeof value !== "object") return `a ${typeof value}`;
+  if (types.isDate(value) && Number.isNaN(value.getTime())) return "an invalid Date";
+  return `an instance of ${value.constructor?.name || tagOf(value).slice(8, -1)}`;
+}
+
+function tagOf(value: object): string {
+  return Object.prototype.toString.call(value);
+}
+
+/** True of a class's instance whose data is in its own properties, where JSON finds it. */
+function isRecord(value: object): boolean {
+  if (Symbol.iterator in value || Symbol.asyncIterator in value) return false;
+  return tagOf(value) === "[object Object]" && Object.keys(value).length > 0;
+}
+
+function notJson(value: unknown, key: string): string {
+  const place = key ? ` (at ${JSON.stringify(key)})` : "";
+  return `JSON cannot hold ${kindOf(value)}${place}; convert it, or pass a codec such as structured`;
+}
+
+/** Refuses what `JSON.stringify` would store as `null`, `{}` or something else entirely. */
+function refuseLoss(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  switch (typeof value) {
+    case "string":
+    case "boolean":
+      return value;
+    case "number":
+      if (Number.isFinite(value)) return value;
+      throw new RangeError(notJson(value, key));
+    case "bigint":
+      throw new TypeError(notJson(value, key));
+    case "object": {
+      // `value` is what `toJSON` gave, which hides a Buffer and an invalid Date.
+      const given = this[key];
+      if (given !== value && (value === null ? types.isDate(given) : ArrayBuffer.isView(given))) {
+        throw new TypeError(notJson(given, key));
+      }
+      if (value === null || Array.isArray(value) || isPlain(value) || isRecord(value)) return value;
+      throw new TypeError(notJson(value, key));
+    }
+    default:
+      if (Array.isArray(this)) throw new TypeError(notJson(value, key));
+      return value;
+  }
+}
+
+/** The default, which the Python package reads too. */
+export const json: JsonCodec = {
+  jsonifies: true,
   encode(value) {
     const text: string | undefined = JSON.stringify(value, refuseLoss);
-    if (text === undefined) throw new TypeError(`JSON cannot hold a ${typeof value}; pass a codec`);
+    if (text === undefined) throw new TypeError(notJson(value, ""));
     return text;
   },
-  decode: (data) => JSON.parse(data.toString()),
+  decode(data) {
+    if (!isUtf8(data)) throw new SyntaxError("the stored value is not JSON: it is not UTF-8");
+    return JSON.parse(data.toString());
+  },
 };
 
 /** Stores bytes as they are. Each caller gets a copy of its own. */
 export const bytes: Codec<Uint8Array> = {
-  encode: (value) => value,
+  encode(value) {
+    if (types.isUint8Array(value)) return value;
+    throw new TypeError(`the bytes codec holds a Buffer or a Uint8Array, not ${kindOf(value)}`);
+  },
   decode: (data) => Buffer.from(data),
 };
+
+/** What is inside a value that V8 gives back as it was. It would drop a class or private fields. */
+function membersOf(value: unknown): Iterable<unknown> {
+  if (Array.isArray(value) || types.isSet(value)) return value;
+  if (types.isMap(value)) return [...value.keys(), ...value.values()];
+  if (isPlain(value)) return Object.values(value);
+  if (types.isDate(value) || types.isRegExp(value)) return [];
+  if (types.isArrayBuffer(value) || ArrayBuffer.isView(value)) return [];
+  throw new TypeError(
+    `the structured codec cannot hold ${kindOf(value)}; convert it to plain data`,
+  );
+}
+
+/** Plain data with `Date`, `Map`, `Set`, `BigInt`, `RegExp` and buffers, for Node alone. */
+export const structured: Codec = {
+  encode(value) {
+    const found = new Set([[value] as unknown]);
+    for (const each of found) {
+      for (const member of membersOf(each)) {
+        if (Object(member) === member || typeof member === "symbol") found.add(member);
+      }
+    }
+    return serialize(value);
+  },
+  // The buffers in the result are views of the input, so each caller needs a copy of it.
+  decode: (data) => deserialize(new Uint8Array(data)),
+};
+
+/** `codec`'s bytes in zlib's format, which the Python package's `compressed` reads too. */
+export function compressed(codec?: JsonCodec): JsonCodec;
+export function compressed<T>(codec: Codec<T>): Codec<T>;
+export function compressed(codec: Codec = json): Codec {
+  if (typeof codec?.encode !== "function" || typeof codec.decode !== "function") {
+    throw new TypeError(
+      `compressed() takes a codec, with encode and decode, not ${inspect(codec)}`,
+    );
+  }
+  return {
+    ...("jsonifies" in codec && { jsonifies: codec.jsonifies }),
+    encode: (value) => deflateSync(codec.encode(value)),
+    decode: (data) => codec.decode(inflateSync(data)),
+  };
+}

@@ -1,29 +1,67 @@
-"""Values to bytes and back.
-
-`JSON` writes what JavaScript's `JSON.stringify` writes, so that Python and Node store the same
-bytes. `json.dumps` has no options for that spelling of numbers or that order of keys.
-"""
+"""Values to bytes and back."""
 
 import json
-import math
-import re
-from decimal import Decimal
-from json.encoder import encode_basestring
-from typing import Any, Protocol
+import pickle
+import zlib
+from itertools import chain
+from typing import Any, NoReturn, Protocol
 
 
 class Codec(Protocol):
-    """Turns a loader's value into bytes and back. It never sees `None`."""
+    """Turns a loader's value into bytes and back. It never sees `None`.
+
+    `decode` raises on bytes that it can't read, and the value is then loaded again.
+    """
 
     def encode(self, value: Any, /) -> bytes: ...
 
     def decode(self, data: bytes, /) -> Any: ...
 
 
+_ADVICE = "convert it, or pass a codec such as typed(...) or PICKLE"
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+
+
+def _refuse_type(value: object) -> NoReturn:
+    raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}; {_ADVICE}")
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _check_keys(value: object) -> None:
+    """The encoder turns other keys into strings. Going level by level keeps most loops in C."""
+    level = [value]
+    while level:
+        dicts = [each for each in level if isinstance(each, dict)]
+        for key in set().union(*dicts):
+            if not isinstance(key, str):
+                raise TypeError(
+                    f"JSON keys are strings, so {key!r} would come back changed; {_ADVICE}"
+                )
+        members = chain(
+            chain.from_iterable([each.values() for each in dicts]),
+            chain.from_iterable([each for each in level if isinstance(each, (list, tuple))]),
+        )
+        level = [each for each in members if type(each) not in _SCALARS]
+
+
+_write = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_refuse_type
+).encode
+_parse = json.JSONDecoder(parse_constant=_refuse_constant).decode
+
+
 class _Json:
     def encode(self, value: Any, /) -> bytes:
+        try:
+            text = _write(value)
+        except ValueError as error:
+            raise ValueError(f"JSON cannot hold this value ({error}); {_ADVICE}") from None
+        _check_keys(value)
         # Only a lone surrogate fails to encode, and its Python escape is also its JSON escape.
-        return _text(value).encode("utf-8", "backslashreplace")
+        return text.encode("utf-8", "backslashreplace")
 
     def decode(self, data: bytes, /) -> Any:
         return _parse(data.decode())
@@ -31,50 +69,75 @@ class _Json:
 
 class _Bytes:
     def encode(self, value: Any, /) -> bytes:
-        return bytes(memoryview(value))
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise TypeError(f"BYTES holds bytes, not a value of type {type(value).__name__}")
+        return bytes(value)
 
     def decode(self, data: bytes, /) -> Any:
         return data
 
 
+class _Pickle:
+    def encode(self, value: Any, /) -> bytes:
+        return pickle.dumps(value, protocol=5)
+
+    def decode(self, data: bytes, /) -> Any:
+        # The first protocols have no header, so some plain text would run as a pickle.
+        if not data.startswith(pickle.PROTO):
+            raise ValueError("the stored value is not a pickle")
+        return pickle.loads(data)
+
+
+class _Typed:
+    def __init__(self, kind: Any) -> None:
+        try:
+            from pydantic import TypeAdapter
+        except ImportError as error:
+            raise ImportError("typed() needs pydantic: pip install 'cacheshield[typed]'") from error
+        self._kind = kind
+        self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+
+    def encode(self, value: Any, /) -> bytes:
+        data = self._adapter.dump_json(value, by_alias=False, round_trip=True, warnings="error")
+        if self.decode(data) != value:
+            raise ValueError(
+                f"typed({self._kind!r}) would not give back an equal value: look for a secret,"
+                " an excluded or private field, a subclass, NaN, or a field typed as Any"
+            )
+        return data
+
+    def decode(self, data: bytes, /) -> Any:
+        return self._adapter.validate_json(data, by_alias=False, by_name=True)
+
+
+class _Compressed:
+    def __init__(self, codec: Codec) -> None:
+        if not all(callable(getattr(codec, name, None)) for name in ("encode", "decode")):
+            raise TypeError(f"compressed() takes a codec, with encode and decode, not {codec!r}")
+        self._codec = codec
+
+    def encode(self, value: Any, /) -> bytes:
+        return zlib.compress(self._codec.encode(value))
+
+    def decode(self, data: bytes, /) -> Any:
+        return self._codec.decode(zlib.decompress(data))
+
+
 JSON: Codec = _Json()
+"""The default, which Node reads too. Tuples come back as lists, and subclasses as their base."""
+
 BYTES: Codec = _Bytes()
+"""Stores bytes as they are."""
 
-_parse = json.JSONDecoder().decode
-_INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
-_NOT_AN_INDEX = 2**32 - 1
-
-
-def _text(value: object) -> str:
-    if isinstance(value, str):
-        return encode_basestring(value)
-    if value is None:
-        return "null"
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, int):
-        return int.__repr__(value)
-    if isinstance(value, float):
-        return _number(float(value))
-    if isinstance(value, list | tuple):
-        return f"[{','.join(map(_text, value))}]"
-    if isinstance(value, dict):
-        members = (f"{_text(key)}:{_text(value[key])}" for key in sorted(value, key=_rank))
-        return f"{{{','.join(members)}}}"
-    raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}; pass a codec")
+PICKLE: Codec = _Pickle()
+"""Almost any Python value. Whoever can write to the server can run code in its readers."""
 
 
-def _rank(key: object) -> int:
-    """JavaScript lists the keys that are array indexes first, then the rest as inserted."""
-    if not isinstance(key, str):
-        raise TypeError(f"JSON keys are strings, so {key!r} would come back changed")
-    return min(int(key), _NOT_AN_INDEX) if _INDEX.fullmatch(key) else _NOT_AN_INDEX
+def typed(kind: Any) -> Codec:
+    """JSON that comes back as `kind`: a model, a dataclass, `list[User]` or any pydantic type."""
+    return _Typed(kind)
 
 
-def _number(value: float) -> str:
-    if not math.isfinite(value):
-        raise ValueError(f"JSON cannot hold {value}; pass a codec")
-    if value == 0:
-        return "0"
-    digits = format(Decimal(repr(value)), "f" if 1e-6 <= abs(value) < 1e21 else "e")
-    return digits.removesuffix(".0")
+def compressed(codec: Codec = JSON) -> Codec:
+    """`codec`'s bytes in zlib's format, which the Node package's `compressed` reads too."""
+    return _Compressed(codec)
