@@ -1,0 +1,29 @@
+# Rules for the Node package. Included by clients/clients.mk, so paths start at the root.
+
+NODE_BIN := clients/node/node_modules/.bin
+
+.PHONY: node-package lint-node test-node-oldest
+
+lint: lint-node
+test: test-node-oldest
+
+clients/%/node_modules/.installed: clients/%/package-lock.json
+	@scripts/need.sh node
+	npm ci --prefix clients/$* --silent
+	@touch $@
+
+node-package: clients/node/node_modules/.installed
+	$(NODE_BIN)/tsc --project clients/node
+
+lint-node: node-package ## Run tsc and Biome on the Node package
+	$(NODE_BIN)/tsc --project clients/node/test
+	cd clients && $(CURDIR)/$(NODE_BIN)/biome ci --error-on-warnings .
+
+# The scenarios that depend on the client library. node-redis 5 has no keyPrefix, and its Sentinel
+# can't be copied, so it polls where they expect a blocked connection.
+NODE_OLDEST_FILES := $(addprefix clients/tests/test_,node_setup.py connections.py batches.py)
+NODE_OLDEST_CASES := (ioredis or node-redis) and not (node-redis and (prefix or sentinel))
+
+test-node-oldest: build venv node-package ## Test the Node package on the oldest ioredis and node-redis
+	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' CACHESHIELD_OLDEST=1 $(PYTHON) -m pytest \
+		$(NODE_OLDEST_FILES) --quiet -k '$(NODE_OLDEST_CASES)'

@@ -1,0 +1,165 @@
+// ioredis: `Redis`, which also serves Sentinel, and `Cluster`.
+
+import type { EventEmitter } from "node:events";
+import slotOf from "cluster-key-slot";
+import {
+  type Arg,
+  type Command,
+  type Driver,
+  ignore,
+  messageOf,
+  onAbort,
+  type Wire,
+} from "./driver.js";
+
+type Method = (this: Common, ...args: Arg[]) => Promise<unknown>;
+
+interface Common extends EventEmitter {
+  status: string;
+  options: { keyPrefix?: Arg; host?: string; port?: number; enableReadyCheck?: boolean };
+  callBuffer(): unknown;
+  createBuiltinCommand(name: string): { buffer: Method };
+  connect(): Promise<void>;
+  disconnect(): void;
+}
+
+interface Redis extends Common {
+  duplicate(overrides: object): Redis;
+}
+
+interface Cluster extends Common {
+  slots: string[][];
+  nodes(): Redis[];
+  duplicate(nodes: [], overrides: object): Cluster;
+}
+
+export type IoClient = Redis | Cluster;
+
+type Call = (target: Common, command: Command) => Promise<unknown>;
+
+/** The failures after which a `Cluster` looks for another node. */
+const ELSEWHERE = /^(MOVED |ASK |TRYAGAIN |CLUSTERDOWN |Connection is closed)/;
+
+export function ioredis(client: IoClient): Driver {
+  const call = caller(client);
+  return {
+    endEvent: "end",
+    prefix: client.options.keyPrefix,
+    isReady: () => client.status === "ready",
+    isClosed: () => client.status === "end",
+    ...("nodes" in client ? cluster(client, call) : single(client, call)),
+  };
+}
+
+/** Not `callBuffer`, which loses the command's name under auto-pipelining in ioredis 5. */
+function caller(client: Common): Call {
+  const methods = new Map<string, Method>();
+  return (target, command) => {
+    let method = methods.get(command[0]);
+    if (!method) {
+      method = client.createBuiltinCommand(command[0]).buffer;
+      methods.set(command[0], method);
+    }
+    return method.apply(target, command.slice(1));
+  };
+}
+
+function wireLike(model: Redis, call: Call, signal: AbortSignal): Wire {
+  const copy = model.duplicate({
+    enableOfflineQueue: true,
+    retryStrategy: null,
+    sentinelRetryStrategy: null,
+    commandTimeout: undefined,
+    socketTimeout: undefined,
+    disconnectTimeout: 0,
+  });
+  copy.on("error", ignore);
+  onAbort(signal, () => copy.disconnect());
+  return (command) => call(copy, command);
+}
+
+function single(client: Redis, call: Call) {
+  const open = async (_: Arg, signal: AbortSignal) => wireLike(client, call, signal);
+  return {
+    primary: undefined,
+    selects: true,
+    isConnected: () => client.status === "ready",
+    send: (_, command) => call(client, command),
+    open,
+    rehearse: open,
+  } satisfies Partial<Driver>;
+}
+
+/**
+ * A `Cluster` would send a module's command to a random node, so commands go to its connection to
+ * the right one. Only when that fails does the `Cluster` get them: it follows the redirects, and
+ * corrects its table of slots.
+ */
+function cluster(client: Cluster, call: Call) {
+  const primary = (slot: number) => client.slots[slot]?.[0];
+  let nodes = new Map<string | undefined, Redis>();
+  let connecting: Promise<void> | undefined;
+
+  function nodeOf(key: Arg): Redis | undefined {
+    const address = primary(slotOf(key));
+    const known = nodes.get(address);
+    if (known?.status === "ready") return known;
+    nodes = new Map(client.nodes().map((n) => [`${n.options.host}:${n.options.port}`, n]));
+    return nodes.get(address);
+  }
+
+  function route(key: Arg, command: Command): Promise<unknown> {
+    const node = nodeOf(key);
+    if (!node) return call(client, command);
+    return call(node, command).catch((error) => {
+      if (ELSEWHERE.test(messageOf(error))) return call(client, command);
+      throw error;
+    });
+  }
+
+  /** The PING starts a lazy client, and fails when and how a queued command would. */
+  function connected(): Promise<void> {
+    let ready = ignore;
+    return new Promise<void>((resolve, reject) => {
+      ready = resolve;
+      client.on("ready", ready);
+      call(client, ["PING"]).then(ready, reject);
+    }).finally(() => {
+      client.off("ready", ready);
+      connecting = undefined;
+    });
+  }
+
+  return {
+    primary,
+    selects: false,
+    isConnected: (key) => client.status === "ready" && nodeOf(key)?.status === "ready",
+    send(key, command) {
+      if (client.status === "ready" && !connecting) return route(key, command);
+      connecting ??= connected();
+      return connecting.then(() => route(key, command));
+    },
+    async open(key, signal) {
+      const node = nodeOf(key);
+      if (!node) throw new Error("the cluster has no connection to the key's primary");
+      return wireLike(node, call, signal);
+    },
+    async rehearse(key, signal, heard) {
+      if (client.status === "ready") {
+        const node = nodeOf(key);
+        return node && wireLike(node, call, signal);
+      }
+      // The ready check hides why it failed, so its command is sent here.
+      const copy = client.duplicate([], {
+        lazyConnect: true,
+        clusterRetryStrategy: null,
+        enableReadyCheck: false,
+      });
+      copy.on("error", ignore).on("node error", heard);
+      onAbort(signal, () => copy.disconnect());
+      await copy.connect();
+      if (client.options.enableReadyCheck) await call(copy, ["CLUSTER", "INFO"]);
+      return undefined;
+    },
+  } satisfies Partial<Driver>;
+}

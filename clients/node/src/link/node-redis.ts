@@ -1,0 +1,208 @@
+// node-redis: a client, a pool, a cluster and a sentinel.
+
+import { type EventEmitter, errorMonitor, once } from "node:events";
+import slotOf from "cluster-key-slot";
+import {
+  type Arg,
+  type Command,
+  type Driver,
+  ignore,
+  type Listener,
+  type Open,
+  onAbort,
+  type Wire,
+} from "./driver.js";
+
+interface Common extends EventEmitter {
+  isOpen: boolean;
+  multi(): { get(key: string): unknown; addCommand(...args: unknown[]): unknown };
+  sendCommand(...args: unknown[]): Promise<unknown>;
+  connect(): Promise<unknown>;
+  destroy(): unknown;
+}
+
+interface Client extends Common {
+  isReady: boolean;
+  options?: { socket?: object };
+  duplicate(overrides: object): Client;
+  ref(): void;
+  unref(): void;
+}
+
+interface Pool extends Common {
+  totalClients: number;
+  execute<T>(task: (client: Client) => T): Promise<T>;
+}
+
+interface Primary {
+  address: string;
+  client?: Client;
+}
+
+interface Cluster extends Common {
+  masters: Primary[];
+  slots: { master: Primary }[];
+  nodeClient(node: Primary): Client | Promise<Client>;
+  duplicate(overrides: object): Cluster;
+}
+
+interface Sentinel extends Common {
+  isReady: boolean;
+  getSentinelNode(): unknown;
+  /** Since node-redis 6. */
+  duplicate?(overrides: object): Sentinel;
+}
+
+export type NodeRedisClient = Client | Pool | Cluster | Sentinel;
+
+const BUFFERS = { typeMapping: { ["$".charCodeAt(0)]: Buffer } };
+const BLOCKING = { ...BUFFERS, timeout: undefined };
+
+export function nodeRedis(client: NodeRedisClient): Driver {
+  return {
+    endEvent: "end",
+    prefix: prefixOf(client),
+    primary: undefined,
+    isReady: () => client.isOpen,
+    isClosed: () => !client.isOpen,
+    ...byKind(client),
+  };
+}
+
+function byKind(client: NodeRedisClient) {
+  if ("masters" in client) return cluster(client);
+  if ("getSentinelNode" in client) return sentinel(client);
+  return "totalClients" in client ? pool(client) : single(client);
+}
+
+/**
+ * A pool, a cluster and a sentinel don't show their options. So this drafts a transaction, which is
+ * never sent, and sees what becomes of the empty key.
+ */
+function prefixOf(client: Common): Arg | undefined {
+  const draft = client.multi();
+  let key: Arg | undefined;
+  draft.addCommand = (...args) => {
+    key = args.find(Array.isArray)?.[1];
+  };
+  draft.get("");
+  if (key === undefined) throw new TypeError("Shield can't tell this client's keyPrefix");
+  return key.length > 0 ? key : undefined;
+}
+
+/** Connects a client of our own, which lasts until `signal` aborts. */
+async function connect(copy: Common, signal: AbortSignal, heard: Listener = ignore): Promise<void> {
+  signal.throwIfAborted();
+  copy.on("error", heard);
+  const ready = copy.connect();
+  const destroy = async () => void (await copy.destroy());
+  onAbort(signal, () => {
+    // A client that is destroyed while it connects can finish connecting all the same.
+    for (const moment of [Promise.resolve(), ready]) moment.then(destroy).catch(ignore);
+  });
+  await ready;
+}
+
+async function wireLike(model: Client, signal: AbortSignal): Promise<Wire> {
+  const copy = model.duplicate({
+    socket: { ...model.options?.socket, reconnectStrategy: false, socketTimeout: undefined },
+    clientSideCache: undefined,
+    pingInterval: undefined,
+  });
+  await connect(copy, signal);
+  copy.unref();
+  let pending = 0;
+  return async (command) => {
+    if (pending++ === 0) copy.ref();
+    try {
+      return await copy.sendCommand(command, BLOCKING);
+    } finally {
+      if (--pending === 0) copy.unref();
+    }
+  };
+}
+
+/** Hears the client's errors until `signal` aborts, without counting as their handler. */
+function overhear(client: Common, signal: AbortSignal, heard: Listener): void {
+  const fromNode = ({ error }: { error: unknown }) => heard(error);
+  client.on(errorMonitor, heard).on("client-error", fromNode);
+  onAbort(signal, () => client.off(errorMonitor, heard).off("client-error", fromNode));
+}
+
+function single(client: Client) {
+  const open: Open = (_, signal) => wireLike(client, signal);
+  return {
+    selects: true,
+    isConnected: () => client.isReady,
+    send: (_, command) => client.sendCommand(command, BUFFERS),
+    open,
+    rehearse: open,
+  } satisfies Partial<Driver>;
+}
+
+function pool(client: Pool) {
+  let model: Client | undefined;
+  const open: Open = async (_, signal) => {
+    model ??= await client.execute((member) => member);
+    return wireLike(model, signal);
+  };
+  return {
+    selects: false,
+    isConnected: () => false,
+    send: (_, command) =>
+      client.execute((member) => {
+        model = member;
+        return member.sendCommand(command, BUFFERS);
+      }),
+    open,
+    rehearse(key, signal, heard) {
+      // A pool that has never connected has no member to copy.
+      overhear(client, signal, heard);
+      return open(key, signal);
+    },
+  } satisfies Partial<Driver>;
+}
+
+function cluster(client: Cluster) {
+  const primaryOf = (key: Arg) => client.slots[slotOf(key)]?.master;
+  const open: Open = async (key, signal) => {
+    const node = primaryOf(key);
+    if (!node) throw new Error("the cluster knows no primary for the key");
+    return wireLike(node.client ?? (await client.nodeClient(node)), signal);
+  };
+  return {
+    endEvent: "disconnect",
+    primary: (slot) => client.slots[slot]?.master.address,
+    selects: false,
+    isConnected: (key) => primaryOf(key)?.client?.isReady ?? false,
+    send: async (key, command) => client.sendCommand(key, false, command, BUFFERS),
+    open,
+    async rehearse(key, signal, heard) {
+      if (primaryOf(key)) return open(key, signal);
+      const copy = client.duplicate({ minimizeConnections: true, clientSideCache: undefined });
+      await connect(copy, signal, heard);
+      return undefined;
+    },
+  } satisfies Partial<Driver>;
+}
+
+function sentinel(client: Sentinel) {
+  const lean = { masterPoolSize: 1, replicaPoolSize: 0, clientSideCache: undefined };
+  const open: Open = async (_, signal) => {
+    const copy = client.duplicate?.(lean) as Sentinel;
+    await connect(copy, signal);
+    return (command: Command) => copy.sendCommand(false, command, BLOCKING);
+  };
+  return {
+    selects: false,
+    isConnected: () => client.isReady,
+    send: (_, command) => client.sendCommand(false, command, BUFFERS),
+    open: client.duplicate && open,
+    async rehearse(_, signal, heard) {
+      // A copy would retry for as long as the client does, which meets the same errors.
+      overhear(client, signal, heard);
+      await once(signal, "abort");
+      return undefined;
+    },
+  } satisfies Partial<Driver>;
+}
