@@ -3,6 +3,9 @@
 A worker (`worker.py`, or `../node/test/worker.mjs`) makes the calls that it is told to, as JSON
 lines. Its loaders report that they have begun and then wait to be told how to end, so a scenario
 sets the order of events exactly and is written once for every language and client.
+
+To try other versions of the clients, put redis-py's folder in PYTHONPATH, and name the Node modules
+in CACHESHIELD_IOREDIS and CACHESHIELD_NODE_REDIS.
 """
 
 import itertools
@@ -15,16 +18,32 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from servers import PATIENCE, ROOT, Standalone, eventually
+from servers import PASSWORD, PATIENCE, ROOT, USER, Standalone, eventually
 
 _SOURCE = str(ROOT / "clients/python/src")
+PYTHON_PATH = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH")]))
 _PYTHON = [sys.executable, ROOT / "clients/tests/worker.py"]
 _NODE = ["node", ROOT / "clients/node/test/worker.mjs"]
 DRIVERS = {"threads": _PYTHON, "asyncio": _PYTHON, "ioredis": _NODE, "node-redis": _NODE}
 
+MISS = "a miss"
+"""What `App.peek` answers where Python's `get` gives its default and Node's `undefined`."""
+
+_SCRIPT = ("returns", "raises", "takes", "gives_up", "load", "tenant")
 _ids = itertools.count(1)
+
+
+def member(name: str) -> dict[str, str]:
+    """Stands for a function that returns that member of a value, and raises if it has none."""
+    return {"member": name}
+
+
+class Event(NamedTuple):
+    name: str
+    key: str | None
+    has_error: bool
 
 
 class Worker:
@@ -32,8 +51,10 @@ class Worker:
         self.driver = driver
         self.answers: dict[int, Future[dict[str, Any]]] = {}
         self.apps: dict[int, App] = {}
+        self.logs: list[str] = []
         pipe = subprocess.PIPE
-        command, env = [*DRIVERS[driver], driver], {**os.environ, "PYTHONPATH": _SOURCE}
+        command = [*DRIVERS[driver], driver]
+        env = {**os.environ, "PYTHONPATH": PYTHON_PATH}
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env)
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -51,10 +72,14 @@ class Worker:
             if "answer" in message:
                 self.answers.pop(message["answer"]).set_result(message)
             elif "event" in message:
-                self.apps[message["app"]].events[message["event"]] += 1
+                app = self.apps[message["app"]]
+                app.history.append(Event(message["event"], message["key"], message["failed"]))
+                app.events[message["event"]] += 1
+            elif "log" in message:
+                self.logs.append(message["log"])
             else:
                 app = self.apps[message["app"]]
-                app.loads.append(Load(app, message["load"], message["keys"]))
+                app.loads.append(Load(app, message["load"], message["keys"], message["tenant"]))
 
 
 class Call:
@@ -82,6 +107,11 @@ class Call:
         assert "error" in self.answer, self.answer
         return self.answer["error"]
 
+    def names(self, word: str) -> bool:
+        """Whether the call failed with the word in its message, in snake case or camel case."""
+        message = self.answer.get("message", "")
+        return word.replace("_", "") in message.replace("_", "").lower()
+
     def cancel(self) -> None:
         self._worker.send(op="cancel", call=self.id)
 
@@ -93,6 +123,7 @@ class Load:
     app: "App"
     id: int
     keys: list[str] | None
+    tenant: str | None
 
     def finish(self, value: Any) -> None:
         self.app.worker.send(op="finish", load=self.id, value=value)
@@ -104,11 +135,26 @@ class Load:
         """Makes a call from inside the loader."""
         return self.app.get(key, load=self.id, **options)
 
+    def peek(self, key: str, **options: Any) -> Call:
+        return self.app.peek(key, load=self.id, **options)
+
 
 class App:
     """Options are named as in Python; the Node worker only changes their case.
 
-    A call that is given `returns` has a loader that ends by itself, after `takes` seconds.
+    A call that is given `returns` has a loader that ends by itself, after `takes` seconds. With
+    `raises`, it throws a "LoaderError" or a "NotFound". A call's `tenant` is kept where a request's
+    state would be, as in a `threading.local`, and its loader reports the one that it sees.
+
+    Where an option is code, a word stands for it:
+
+    - `codec`: "shouting", "v1" or "v2", which each read only their own, or "one-way".
+    - `missing`: "type", "types" or "test", which all match "NotFound".
+    - `ttl` and `store_if`: see `member`.
+    - `around_background`: "carry", which gives the loader the tenant "<the caller's> carried", and
+      reports the event `unwrapped` when it ends.
+
+    The client logs in with the ACL of docs/operations.md.
 
     `redis_timeout` is long, so that a stalled machine doesn't pass for an outage. `None` leaves it
     at the package's default.
@@ -125,23 +171,28 @@ class App:
         self.id, self.worker = next(_ids), worker
         self.loads: list[Load] = []
         self.events: Counter[str] = Counter()
-        self._seen, self._open = 0, True
+        self.history: list[Event] = []
+        self._seen, self._open, self._first_log = 0, True, len(worker.logs)
         worker.apps[self.id] = self
-        client = {"kind": redis.kind, "port": redis.port, **(client or {})}
+        login = {"username": USER, "password": PASSWORD}
+        client = {"kind": redis.kind, "port": redis.port, **login, **(client or {})}
         if redis_timeout is not None:
             settings["redis_timeout"] = redis_timeout
-        assert self.call("open", client=client, settings={"ttl": "60s", **settings}).value is None
+        if settings.setdefault("ttl", "60s") is None:
+            del settings["ttl"]
+        assert self.call("open", client=client, settings=settings).value is None
+
+    @property
+    def logs(self) -> list[str]:
+        """What the package has logged in this process since the application started."""
+        return self.worker.logs[self._first_log :]
 
     def call(self, op: str, key: Any = None, **fields: Any) -> Call:
         return Call(self.worker, op=op, app=self.id, key=key, **fields)
 
-    def _loading(self, op: str, key: Any, options: dict[str, Any]) -> Call:
-        script = {
-            name: options.pop(name)
-            for name in ("returns", "takes", "gives_up", "load")
-            if name in options
-        }
-        return self.call(op, key, options=options, **script)
+    def _loading(self, op: str, key: Any, options: dict[str, Any], **fields: Any) -> Call:
+        script = {name: options.pop(name) for name in _SCRIPT if name in options}
+        return self.call(op, key, options=options, **script, **fields)
 
     def get(self, key: str, **options: Any) -> Call:
         return self._loading("get_or_load", key, options)
@@ -158,6 +209,22 @@ class App:
 
     def invalidate(self, key: str, **options: Any) -> Call:
         return self.call("invalidate", key, options=options)
+
+    def invalidate_many(self, keys: Any, **options: Any) -> Call:
+        return self.call("invalidate_many", keys, options=options)
+
+    def peek(self, key: str, **options: Any) -> Call:
+        """The packages' `get`."""
+        return self._loading("get", key, options)
+
+    def set(self, key: str, value: Any, **options: Any) -> Call:
+        return self.call("set", key, value=value, options=options)
+
+    def cached(
+        self, template: str, fields: dict[str, Any], method: str | None = None, **options: Any
+    ) -> Call:
+        """Wraps a function of `owner`, `name` and `pk`, and calls it or one of its methods."""
+        return self._loading("cached", template, options, arguments=fields, method=method)
 
     def next_load(self) -> Load:
         eventually("a loader begins", lambda: len(self.loads) > self._seen)

@@ -55,7 +55,10 @@ def redis(
 
 @pytest.fixture
 def start_on(workers: Callable[..., Worker], redis: Standalone) -> Iterator[Callable[..., App]]:
-    """Starts an application on a driver. Those with the same `process` share a worker."""
+    """Starts an application on a driver. Those with the same `process` share a worker.
+
+    A command that the documented ACL denies fails the scenario, even if its sender carried on.
+    """
     with ExitStack() as stack:
 
         def start(driver: str, process: int = 0, **settings: Any) -> App:
@@ -64,11 +67,19 @@ def start_on(workers: Callable[..., Worker], redis: Standalone) -> Iterator[Call
             return app
 
         yield start
+    assert [denied for server in redis.servers for denied in server.refusals()] == []
 
 
 @pytest.fixture
 def start(start_on: Callable[..., App], driver: str) -> Callable[..., App]:
     return lambda **settings: start_on(driver, **settings)
+
+
+@pytest.fixture
+def hasty(start: Callable[..., App]) -> Callable[..., App]:
+    """Starts an application that gives up on Redis quickly."""
+    quick = {"client": {"socket_timeout": 1}, "redis_timeout": "1s", "breaker_failures": 1}
+    return lambda **settings: start(**quick | settings)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -22,6 +23,7 @@ T = TypeVar("T")
 ROOT = Path(__file__).resolve().parents[2]
 HOST = "127.0.0.1"
 SERVICE = "cache"
+USER, PASSWORD = "app", "password"
 PATIENCE = 30
 _SERVER = os.environ.get("CACHESHIELD_SERVER") or (
     Path.home() / ".cache/cacheshield/redis-8/bin/redis-server"
@@ -38,6 +40,20 @@ def eventually(what: str, probe: Callable[[], T], patience: float = PATIENCE) ->
                 return result
         time.sleep(0.005)
     raise AssertionError(f"never happened: {what}")
+
+
+def documented_acl() -> list[str]:
+    """The rules that docs/operations.md gives an application that also builds filters."""
+    page = (ROOT / "docs/operations.md").read_text()
+    rules = re.findall(rf"^ACL SETUSER {USER} (.*)$", page, re.MULTILINE)
+    rules += re.findall(r"builds a filter also needs `(.*?)`", page)
+    return " ".join(rules).split()
+
+
+def _app_user(*, module: bool) -> str:
+    """The documented user, on every key. Without the module, a rule can't name its commands."""
+    rules = ("~*" if rule == "~app:*" else rule for rule in documented_acl())
+    return " ".join(["user", USER, *(rule for rule in rules if module or "cache." not in rule)])
 
 
 def _reserve_port() -> socket.socket:
@@ -67,7 +83,7 @@ class Server:
             config.format(bus=self.bus_port),
         ]
         if not sentinel:
-            lines += ['save ""', "repl-diskless-sync-delay 0"]
+            lines += ['save ""', "repl-diskless-sync-delay 0", _app_user(module=module)]
         if module:
             lines.append(f'loadmodule "{_MODULE.resolve(strict=True)}"')
         path = Path(self._folder.name, "server.conf")
@@ -95,6 +111,32 @@ class Server:
             yield
         finally:
             self._process.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        """The server is gone, and then returns with its data."""
+        self("SAVE")
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextmanager
+    def writes_paused(self) -> Iterator[None]:
+        """The server answers plain reads, but no write."""
+        self("CLIENT", "PAUSE", 600_000, "WRITE")
+        try:
+            yield
+        finally:
+            self("CLIENT", "UNPAUSE")
+
+    def refusals(self) -> list[str]:
+        """The commands and keys that the documented ACL has denied."""
+        if self._process.poll() is not None:
+            return []
+        entries = (dict(zip(e[::2], e[1::2], strict=True)) for e in self("ACL", "LOG"))
+        return [e["object"] for e in entries if e["username"] == USER and e["reason"] != "auth"]
 
     def __call__(self, *command: object) -> Any:
         return self.client.execute_command(*command)
@@ -143,6 +185,11 @@ class Standalone:
         assert token
         return token
 
+    def store_stale(self, key: str, text: str, left: str = "1h") -> None:
+        """Stores a value that is past its ttl, and is gone after `left`."""
+        self("CACHE.SETJ", key, text, "1ms", "JITTER", 0, "STALE", left)
+        eventually(f"{key} is stale", lambda: self.describe(key)["state"] == "stale")
+
     def await_waiters(self, count: int) -> None:
         eventually(f"{count} connections are blocked", lambda: self.stat("waiters") == count)
 
@@ -156,6 +203,8 @@ class Standalone:
         for server in self.primaries():
             for command in ("FLUSHALL", "CACHE.RESETSTAT", "CONFIG RESETSTAT"):
                 server(command)
+        for server in self.servers:
+            server("ACL", "LOG", "RESET")
 
     def __enter__(self) -> Self:
         return self

@@ -95,7 +95,7 @@ def test_stale_keys_reload_in_one_batch_behind(app: App, redis: Standalone) -> N
     for key in "ab":
         redis("CACHE.SETJ", key, "1", 60)
         redis("CACHE.INVALIDATE", key, "STALE", 60)
-    assert app.get_many(["a", "b"]).value == {"a": 1, "b": 1}
+    assert app.get_many(["a", "b"], background=True).value == {"a": 1, "b": 1}
     assert sorted(app.next_load().keys) == ["a", "b"]
 
 

@@ -60,11 +60,11 @@ def test_no_connection_opens_after_the_client_has_closed(start: Start, redis: St
 
 
 @pytest.mark.only("standalone", "node-redis")
-def test_a_client_that_cannot_be_duplicated_polls(start: Start, redis: Standalone) -> None:
+def test_a_pool_waits_on_a_connection_of_its_own(start: Start, redis: Standalone) -> None:
     app = start(client={"pooled": True, "prefix": "p:"})
     token = redis.hold("p:k")
     waiter = app.get("k")
-    eventually("it asks again", lambda: redis.stat("reads_wait") > 1)
+    redis.await_waiters(1)
     redis("CACHE.SETJ", "p:k", "1", 60, "TOKEN", token)
     assert waiter.value == 1
 

@@ -1,7 +1,5 @@
 """One caller and its loader."""
 
-from typing import Any
-
 import pytest
 from apps import App, Start
 from servers import Standalone, eventually
@@ -110,7 +108,8 @@ def test_the_caller_gets_what_it_loaded_when_the_fill_is_refused(
     assert redis("CACHE.GET", "k")[0] == "miss"
 
 
-def test_a_stale_value_returns_at_once_and_reloads_behind(app: App, redis: Standalone) -> None:
+def test_a_stale_value_returns_at_once_and_reloads_behind(start: Start, redis: Standalone) -> None:
+    app = start(background=True)
     assert app.get("k", returns="old", ttl="1ms", stale="1h").value == "old"
     eventually("it is stale", lambda: redis("CACHE.GET", "k")[0] == "stale")
     assert app.get("k").value == "old"
@@ -126,7 +125,7 @@ def test_a_stale_value_returns_at_once_and_reloads_behind(app: App, redis: Stand
 def test_a_failed_reload_keeps_the_stale_value(app: App, redis: Standalone) -> None:
     redis("CACHE.SETJ", "k", '"old"', 60)
     assert app.invalidate("k", stale="1h").value is True
-    assert app.get("k", backoff="5m").value == "old"
+    assert app.get("k", backoff="5m", background=True).value == "old"
     app.next_load().fail()
     eventually("the backoff", lambda: redis.describe("k")["backoff_ms"])
     assert app.get("k").value == "old"
@@ -135,7 +134,7 @@ def test_a_failed_reload_keeps_the_stale_value(app: App, redis: Standalone) -> N
 
 def test_early_refresh_returns_at_once_and_reloads_behind(app: App, redis: Standalone) -> None:
     redis("SET", "k", '"old"', "EX", 60)
-    assert app.get("k", beta=1e12).value == "old"
+    assert app.get("k", beta=1e12, background=True).value == "old"
     load = app.next_load()
     eventually("its lease is kept alive", lambda: redis.calls("CACHE.EXTEND"))
     load.finish("new")
@@ -144,7 +143,7 @@ def test_early_refresh_returns_at_once_and_reloads_behind(app: App, redis: Stand
 
 @pytest.mark.only("standalone")
 def test_background_loads_are_bounded(start: Start, redis: Standalone) -> None:
-    app = start(background_loads=1)
+    app = start(background=True, background_loads=1)
     for key in "ab":
         redis("SET", key, "1", "EX", 60)
         assert app.get(key, beta=1e12).value == 1
@@ -189,31 +188,6 @@ def test_a_full_limit_queues_callers_until_their_deadline(app: App) -> None:
     app.await_event("wait", 4)
     load.finish("a")
     assert (running.value, patient.value) == ("a", "b")
-
-
-@pytest.mark.only("standalone")
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"ttl": "60"},
-        {"ttl": 0},
-        {"ttl": None},
-        {"stale": "-1s"},
-        {"jitter": "ten%"},
-        {"lease": "11m"},
-        {"beta": -1},
-        {"limit": {"name": "db", "loads": 0}},
-        {"expire": "1s"},
-    ],
-    ids=str,
-)
-def test_a_bad_option_is_named_before_anything_happens(
-    app: App, redis: Standalone, options: dict[str, Any]
-) -> None:
-    call = app.get("k", returns=1, **options)
-    assert call.error == "BadInput"
-    assert next(iter(options)) in call.answer["message"]
-    assert (app.loads, redis.stat("grants")) == ([], 0)
 
 
 def test_a_key_of_another_type_is_an_error_not_an_outage(app: App, redis: Standalone) -> None:

@@ -5,13 +5,6 @@ from apps import App, Start
 from servers import Cluster, Standalone, eventually
 
 
-@pytest.fixture
-def hasty(start: Start) -> Start:
-    """Starts an application that gives up on Redis quickly."""
-    quick = {"client": {"socket_timeout": 1}, "redis_timeout": "1s", "breaker_failures": 1}
-    return lambda **settings: start(**quick | settings)
-
-
 @pytest.mark.only("standalone")
 @pytest.mark.own_servers
 def test_a_default_client_rides_out_a_restart(start: Start, redis: Standalone) -> None:
@@ -43,6 +36,34 @@ def test_an_open_breaker_spares_calls_the_wait_for_redis(hasty: Start, redis: St
         assert [app.get("k", returns=at).value for at in range(5)] == list(range(5))
         assert app.get_many(["k"], returns="v").value == {"k": "vk"}
         assert app.events == {"redis_error": 1, "breaker_open": 1, "direct_load": 6}
+
+
+@pytest.mark.only("standalone", "cluster")
+def test_an_outage_is_logged_once_and_so_is_its_end(hasty: Start, redis: Standalone) -> None:
+    app = hasty(breaker_cooldown="50ms")
+    with redis.owner("k").frozen():
+        eventually(
+            "a probe fails", lambda: app.get("k", returns=1).value and app.events["redis_error"] > 1
+        )
+        assert len(app.logs) == 1, app.logs
+    eventually("hits resume", lambda: app.get("k", returns=1).value and app.events["hit"])
+    assert len(app.logs) == len(set(app.logs)) == 2, app.logs
+
+
+@pytest.mark.only("standalone")
+def test_direct_loads_that_never_end_give_their_places_back(
+    hasty: Start, redis: Standalone
+) -> None:
+    app = hasty(breaker_cooldown="1h")
+    with redis.owner("k").frozen():
+        assert app.get("k", returns=1).value == 1
+        app.next_load()
+        for wave in ("first", "second"):
+            for at in range(8):
+                app.get(f"{wave}{at}", timeout="2s")
+                app.next_load()
+            assert app.get("k", returns=wave).value == wave
+            app.next_load()
 
 
 @pytest.mark.only("standalone")

@@ -7,9 +7,11 @@ import json
 import logging
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from contextvars import copy_context
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from operator import itemgetter
 from queue import SimpleQueue
 from time import sleep
 from typing import Any
@@ -31,7 +33,24 @@ load_ids = itertools.count()
 output = threading.Lock()
 
 
+class ThreadTenant(threading.local):
+    name: str | None = None
+
+    def get(self) -> str | None:
+        return self.name
+
+    def set(self, name: str | None) -> None:
+        self.name = name
+
+
+tenant = ContextVar("tenant", default=None) if ASYNC else ThreadTenant()
+
+
 class LoaderError(Exception):
+    pass
+
+
+class NotFound(Exception):
     pass
 
 
@@ -47,6 +66,40 @@ class Shouting:
         return data.decode().lower()
 
 
+class Versioned:
+    def __init__(self, writes: str, reads: str) -> None:
+        self.writes, self.reads = writes, reads
+
+    def encode(self, value: str) -> bytes:
+        return f"{self.writes}:{value}".encode()
+
+    def decode(self, data: bytes) -> str:
+        version, _, value = data.decode().partition(":")
+        if version != self.reads:
+            raise LookupError(f"unknown version {version}")
+        return value
+
+
+class Forwarding(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(log=self.format(record))
+
+
+WORDS = {
+    "codec": {
+        "shouting": Shouting(),
+        "v1": Versioned("v1", "v1"),
+        "v2": Versioned("v2", "v2"),
+        "one-way": Versioned("v1", "v2"),
+    },
+    "missing": {
+        "type": NotFound,
+        "types": (KeyError, NotFound),
+        "test": lambda error: isinstance(error, NotFound),
+    },
+}
+
+
 def say(**message: Any) -> None:
     with output:
         sys.stdout.write(json.dumps(message) + "\n")
@@ -56,6 +109,7 @@ def say(**message: Any) -> None:
 def connect(spec: Message) -> Any:
     library = redis.asyncio if ASYNC else redis
     options: Message = {"decode_responses": True}
+    options |= {name: spec[name] for name in ("username", "password")}
     if "pool" in spec:
         options["max_connections"] = spec["pool"]
     if "socket_timeout" in spec:
@@ -74,16 +128,47 @@ def typed(options: Message) -> Message:
         options["limit"] = cacheshield.Limit(**limit)
     if guard := options.get("guard"):
         options["guard"] = cacheshield.Guard(**{"item": lambda key: key.split(":")[1], **guard})
-    if "codec" in options:
-        options["codec"] = Shouting()
+    for name, value in options.items():
+        if isinstance(value, str):
+            options[name] = WORDS.get(name, {}).get(value, value)
+        elif isinstance(value, dict) and "member" in value:
+            options[name] = itemgetter(value["member"])
     return options
+
+
+def carry(app: int) -> AbstractContextManager[None]:
+    callers = tenant.get()
+
+    @contextmanager
+    def around() -> Iterator[None]:
+        tenant.set(f"{callers} carried")
+        try:
+            yield
+        finally:
+            say(event="unwrapped", app=app, key=None, failed=False)
+
+    return around()
+
+
+def shield_on(client: Any, call: Message) -> Any:
+    app, settings = call["app"], typed(call["settings"])
+    if settings.get("around_background") == "carry":
+        settings["around_background"] = partial(carry, app)
+
+    def on_event(event: cacheshield.Event) -> None:
+        say(event=event.name, app=app, key=event.key, failed=event.error is not None)
+
+    kind = cacheshield.AsyncShield if ASYNC else cacheshield.Shield
+    return kind(client, **settings, on_event=on_event)
 
 
 def loader_for(call: Message) -> Callable[..., Any]:
     def begin(keys: list[str] | None, inbox: Any) -> None:
         load = next(load_ids)
         inboxes[load] = call, inbox
-        say(load=load, app=call["app"], keys=keys)
+        say(load=load, app=call["app"], keys=keys, tenant=tenant.get())
+        if "raises" in call:
+            inbox.put_nowait({"fail": call["raises"]})
         if "returns" in call:
             value = call["returns"]
             inbox.put_nowait({"value": {key: value + key for key in keys} if keys else value})
@@ -92,7 +177,7 @@ def loader_for(call: Message) -> Callable[..., Any]:
         if order.get("op") == "cancel":
             raise Cancelled
         if order.get("fail"):
-            raise LoaderError
+            raise NotFound if order["fail"] == "NotFound" else LoaderError
         return iter([]) if order["value"] == "an iterator" else order["value"]
 
     def load(keys: list[str] | None = None) -> Any:
@@ -116,14 +201,43 @@ def loader_for(call: Message) -> Callable[..., Any]:
     return load_async if ASYNC else load
 
 
+def cached(shield: Any, call: Message) -> Any:
+    load = loader_for(call)
+
+    def function(owner: object = None, name: object = None, pk: object = None) -> Any:
+        return load()
+
+    async def coroutine(owner: object = None, name: object = None, pk: object = None) -> Any:
+        return await load()
+
+    wrapped = shield.cached(call["key"], **typed(call["options"]))(coroutine if ASYNC else function)
+    return (getattr(wrapped, call["method"]) if call["method"] else wrapped)(**call["arguments"])
+
+
+def walk_pages(shield: Any) -> list[Callable[[], Any]]:
+    """A loop whose loader reads a query that the loop goes on to change."""
+    query = {"page": 1}
+
+    def fetch() -> int:
+        return query["page"]
+
+    async def fetch_async() -> int:
+        return await asyncio.to_thread(fetch)
+
+    return 3 * [
+        lambda: shield.get_or_load(f"page:{query['page']}", fetch_async if ASYNC else fetch),
+        lambda: query.update(page=query["page"] + 1),
+    ]
+
+
 def steps(call: Message) -> list[Callable[[], Any]]:
     """What to call, in order. The last one's result is the answer."""
     op, app = call["op"], call["app"]
+    if "tenant" in call:
+        tenant.set(call["tenant"])
     if op == "open":
         client = connect(call["client"])
-        kind = cacheshield.AsyncShield if ASYNC else cacheshield.Shield
-        hook = {"on_event": lambda event: say(event=event.name, app=app)}
-        apps[app] = client, kind(client, **typed(call["settings"]), **hook)
+        apps[app] = client, shield_on(client, call)
         return [lambda: None] if call["client"].get("lazy") else [client.ping, lambda: None]
     client, shield = apps[app]
     if op == "close":
@@ -131,8 +245,21 @@ def steps(call: Message) -> list[Callable[[], Any]]:
             if owner["app"] == app:
                 inbox.put_nowait({"fail": True})
         return [getattr(each, "aclose" if ASYNC else "close") for each in (shield, client)]
-    args = {"invalidate": [], "add_to_filter": [call.get("items")]}.get(op, [loader_for(call)])
-    return [lambda: getattr(shield, op)(call["key"], *args, **typed(call.get("options", {})))]
+    if op == "try_settings":
+        return [getattr(shield_on(client, call), "aclose" if ASYNC else "close")]
+    if op == "cached":
+        return [lambda: cached(shield, call)]
+    if op == "walk_pages":
+        return walk_pages(shield)
+    options = typed(call.get("options", {})) | ({"default": "a miss"} if op == "get" else {})
+    args = {
+        "get": [],
+        "set": [call.get("value")],
+        "invalidate": [],
+        "invalidate_many": [],
+        "add_to_filter": [call.get("items")],
+    }.get(op, [loader_for(call)])
+    return [lambda: getattr(shield, op)(call["key"], *args, **options)]
 
 
 def report(call: Message, error: BaseException) -> None:
@@ -189,7 +316,8 @@ async def listen_async() -> None:
     await asyncio.to_thread(listen, lambda order: loop.call_soon_threadsafe(obey, order))
 
 
-logging.getLogger("cacheshield").setLevel(logging.ERROR)
+logging.getLogger("cacheshield").setLevel(logging.INFO)
+logging.getLogger("cacheshield").addHandler(Forwarding())
 if ASYNC:
     asyncio.run(listen_async())
 else:
