@@ -4,6 +4,7 @@
 #   scripts/server.sh system     the distribution's server: Redis 7.0 on Debian 12 and Ubuntu 24.04
 #   scripts/server.sh redis-8    Redis from conda-forge
 #   scripts/server.sh valkey     Valkey from conda-forge
+#   scripts/server.sh too-old    Redis 7.0.4 from conda-forge, which the module must refuse
 #   scripts/server.sh PATH       a server of your own
 set -euo pipefail
 cache=$HOME/.cache/cacheshield
@@ -19,7 +20,7 @@ from_system() {
   # Making the link here leaves the machine without a new daemon.
   "$(dirname "$0")/need.sh" redis-cli
   local program
-  program=$(command -v redis-check-rdb) || fail "no server was found. Install Redis 7.0 or later, or Valkey."
+  program=$(command -v redis-check-rdb) || fail "no server was found. Install Redis 7.0.6 or later, or Valkey."
   server=$cache/system/bin/redis-server
   mkdir -p "${server%/*}"
   ln -sf "$program" "$server"
@@ -42,12 +43,13 @@ case ${1:-} in
   system) from_system ;;
   redis-8) from_conda redis-8 redis-server 8.8.0 ;;
   valkey) from_conda valkey valkey-server 9.1.0 ;;
+  too-old) from_conda too-old redis-server 7.0.4 ;;
   */*) server=$(realpath -s "$1") ;;
   *) fail "unknown server '${1:-}': give system, redis-8, valkey or a path" ;;
 esac
 
 [[ $("$server" --version) =~ v=([0-9]+)\.[0-9.]+ ]] || fail "$server is not a Redis or Valkey server"
 ((BASH_REMATCH[1] >= 7)) ||
-  fail "$server is ${BASH_REMATCH[0]}, and Cacheshield needs 7.0 or later." \
+  fail "$server is ${BASH_REMATCH[0]}, and Cacheshield needs 7.0.6 or later." \
     "Choose another with SERVER=redis-8 (SERVERS for make test), or with a path."
 echo "$server"

@@ -13,6 +13,7 @@ mod store;
 use std::ffi::{CStr, c_int};
 
 use cacheshield_core::protocol::{self, args::Args};
+use cacheshield_core::server;
 use redis_module::raw::{RedisModuleCtx, RedisModuleString};
 
 use crate::ffi::{Arg, Module, Setup};
@@ -25,6 +26,10 @@ impl Module for Cacheshield {
     const VERSION: c_int = number(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
         + number(env!("CARGO_PKG_VERSION_MINOR")) * 100
         + number(env!("CARGO_PKG_VERSION_PATCH"));
+
+    fn accepts(version: Option<u32>) -> Result<(), String> {
+        server::check_version(version).map_err(|error| error.to_string())
+    }
 
     fn load(setup: &Setup, args: &[Arg]) -> Result<(), String> {
         let aliases = protocol::filter::aliases(Args::new(args)).map_err(|error| error.to_string())?;

@@ -18,6 +18,8 @@ pub enum Error {
     CrossSlot,
     #[error("TRYAGAIN Multiple keys request during rehashing of slot")]
     SlotIsMoving,
+    #[error("NOPERM IFEQ reveals the key's value, so it needs the permission to run CACHE.GET on that key")]
+    MayNotCompare,
     #[error("ERR wrong number of arguments: {0} is missing")]
     Missing(&'static str),
     #[error("ERR option {0} needs a value")]
@@ -30,6 +32,8 @@ pub enum Error {
     Invalid { name: &'static str, expected: &'static str, given: Quoted },
     #[error("ERR {name} needs a unit: write {number}ms or {number}s")]
     MissingUnit { name: &'static str, number: String },
+    #[error("ERR {name} is ambiguous: the M in {given} could mean months, so write m for minutes")]
+    AmbiguousUnit { name: &'static str, given: Quoted },
     #[error("ERR {name} must be at least {min}")]
     TooShort { name: &'static str, min: Span },
     #[error("ERR {name} must be at most {max}")]

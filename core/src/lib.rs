@@ -17,6 +17,7 @@ pub mod look;
 pub mod protocol;
 pub mod reply;
 pub mod request;
+pub mod server;
 pub mod settings;
 pub mod slot;
 pub mod stats;

@@ -3,7 +3,7 @@
 
 use rand::Rng;
 
-use crate::entry::{Content, Pace};
+use crate::entry::{Content, Pace, Stored};
 use crate::reply::{Reply, State};
 use crate::request::Read;
 use crate::time::{Instant, Span};
@@ -40,6 +40,11 @@ pub fn serve(content: &Content, fresh_only: bool, now: Instant) -> Option<Reply>
         Content::Negative { until } => Some(Reply::new(State::Null, now.until(until))),
         Content::Value { .. } | Content::Marker => None,
     }
+}
+
+/// Whether a read at `now` would be served exactly `expected`, fresh or stale. `value` is the key's bytes.
+pub fn serves_value(stored: &Stored, value: &[u8], expected: &[u8], now: Instant) -> bool {
+    matches!(stored.at(now).content, Content::Value { .. }) && value == expected
 }
 
 /// `default_delta` is the load time of a value that has none of its own.

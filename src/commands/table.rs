@@ -122,7 +122,7 @@ pub const COMMANDS: &[Command] = &[
         complexity: CONSTANT,
         access: Access::Write,
         fast: true,
-        params: &[WRITE_KEY, STALE, DURATION.option("HOLD")],
+        params: &[WRITE_KEY, STALE, DURATION.option("HOLD"), Param::text("value").option("IFEQ")],
         handler: Handler::new(write::invalidate),
     },
     Command {

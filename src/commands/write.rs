@@ -1,14 +1,16 @@
 //! Fills, invalidation, and what a holder does with its lease.
 
 use cacheshield_core::cache::{Cache, Decision, Visit};
-use cacheshield_core::error::Result;
+use cacheshield_core::error::{Error, Result};
+use cacheshield_core::look::serves_value;
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
 use cacheshield_core::request::{Fill, KeyRef};
 
 use crate::ffi::{Arg, Context, Touch};
+use crate::state::now;
 use crate::store::commit::put_entry;
-use crate::store::entry::{check_type, negative_entries};
+use crate::store::entry::{self, check_type, negative_entries};
 use crate::store::turn::Turn;
 use crate::store::wake;
 
@@ -48,8 +50,26 @@ pub fn extend(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 pub fn invalidate(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
-    let request = parse::invalidate(args)?;
+    let (request, expected) = parse::invalidate(args)?;
+    if let Some(expected) = expected
+        && !serves(ctx, name, expected)?
+    {
+        ctx.replier().integer(0);
+        return Ok(());
+    }
     yes_or_no(ctx, name, |cache, visit| cache.invalidate(visit, &request))
+}
+
+/// A key's declared use can't depend on an option, and a user who may only write must be able to invalidate.
+/// So the right to read is checked here.
+fn serves(ctx: &mut Context, name: Arg, expected: &[u8]) -> Result<bool> {
+    if ctx.denies(c"CACHE.GET", name) {
+        return Err(Error::MayNotCompare);
+    }
+    let now = now(ctx);
+    let mut key = ctx.open(name, Touch::Peek);
+    let (stored, value) = entry::read(&mut key)?;
+    Ok(serves_value(&stored, value, expected, now))
 }
 
 /// Stores an entry as a primary decided it. From anyone else it is an overwrite like any other.

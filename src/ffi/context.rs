@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::{Arg, Lock, OK, OwnedString, c_string};
+use super::{Arg, Lock, OK, OwnedString, builtin, c_string};
 
 /// For callbacks that the server gives no context. It is never freed.
 static DETACHED: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
@@ -163,18 +163,32 @@ impl<'a> Context<'a> {
 
     /// Whether this node would serve `keys`, which share a slot, rather than redirect the client.
     pub fn serves(&mut self, keys: &[Arg]) -> bool {
-        self.call(c"EXISTS", c"v", keys).is_ok()
+        self.call(builtin::EXISTS, c"v", keys).is_ok()
     }
 
     /// Whether the server would refuse a write to `key` for memory. It runs a write of no bytes to find out.
     pub fn refuses_writes(&mut self, key: Arg) -> bool {
         let (offset, nothing) = (OwnedString::new(b"0"), OwnedString::new(b""));
-        self.call(c"SETRANGE", c"Mv", &[key, offset.arg(), nothing.arg()]) == Err(ErrorKind::StorageFull)
+        self.call(builtin::SETRANGE, c"Mv", &[key, offset.arg(), nothing.arg()])
+            == Err(ErrorKind::StorageFull)
+    }
+
+    /// Whether the caller's ACL forbids `command key`. If it doesn't, the command runs.
+    ///
+    /// The API's own permission checks start from the user's name, and asking for that crashes a server
+    /// when the caller is another module, which has no user.
+    pub fn denies(&mut self, command: &CStr, key: Arg) -> bool {
+        self.call(command, c"Cv", &[key]) == Err(ErrorKind::PermissionDenied)
+    }
+
+    /// Whether the server has `command`, which must need an argument, so that it doesn't run.
+    pub(super) fn knows(&mut self, command: &CStr) -> bool {
+        self.call(command, c"v", &[]) != Err(ErrorKind::NotFound)
     }
 
     /// Runs a command for its checks alone: an error is why the server didn't run it.
     fn call(&mut self, command: &CStr, format: &CStr, args: &[Arg]) -> Result<(), ErrorKind> {
-        // SAFETY: the only argument in either format is "v", an array and its length. The reply is freed once.
+        // SAFETY: the only argument in each format is "v", an array and its length. The reply is freed once.
         unsafe {
             let reply = api!(RedisModule_Call)(
                 self.raw,

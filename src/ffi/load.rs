@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::context::warn;
-use super::{Arg, Context, ERR, OK, Report, guard};
+use super::{Arg, Context, ERR, OK, Report, builtin, guard, required};
 
 /// Without it Valkey refuses `CLUSTER MIGRATESLOTS`. Redis has no such option.
 const VALKEY_HANDLES_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
@@ -17,6 +17,9 @@ pub(super) static OPTIONS: AtomicU32 = AtomicU32::new(0);
 pub trait Module {
     const NAME: &'static CStr;
     const VERSION: c_int;
+
+    /// Judges the server's version, which is `0x00MMmmpp` if the server tells it.
+    fn accepts(version: Option<u32>) -> Result<(), String>;
 
     /// Registers everything. An error is logged, and the module isn't loaded.
     fn load(setup: &Setup, args: &[Arg]) -> Result<(), String>;
@@ -54,7 +57,8 @@ pub unsafe fn on_load<M: Module>(
     }
     std::panic::set_hook(Box::new(|panic| warn(&panic.to_string())));
     // SAFETY: the context and the arguments are this call's.
-    let loaded = guard(|| unsafe { prepare(ctx).and_then(|setup| M::load(&setup, Arg::slice(argv, argc))) });
+    let loaded =
+        guard(|| unsafe { prepare::<M>(ctx).and_then(|setup| M::load(&setup, Arg::slice(argv, argc))) });
     match loaded {
         Some(Ok(())) => OK,
         Some(Err(reason)) => {
@@ -67,13 +71,16 @@ pub unsafe fn on_load<M: Module>(
 
 /// # Safety
 /// `ctx` must be the context in which the module loads, for `'a`.
-unsafe fn prepare<'a>(ctx: *mut RedisModuleCtx) -> Result<Setup<'a>, String> {
+unsafe fn prepare<'a, M: Module>(ctx: *mut RedisModuleCtx) -> Result<Setup<'a>, String> {
     // SAFETY: the caller vouches for the context.
     unsafe {
-        if optional_api!(RedisModule_LoadConfigs).is_none() {
-            return Err("the module needs Redis 7.0 or later, or Valkey".to_owned());
+        M::accepts(optional_api!(RedisModule_GetServerVersion).map(|version| version().cast_unsigned()))?;
+        let missing = required::missing();
+        if !missing.is_empty() {
+            return Err(format!("this server's module API lacks {}", missing.join(", ")));
         }
-        let ctx = Context::new(ctx);
+        let mut ctx = Context::new(ctx);
+        builtin::check(&mut ctx)?;
         let valkey = Report::new(ctx.lock(), c"server").text("valkey_version").is_some();
 
         // Without the first, a truncated `RESTORE` payload stops the server.

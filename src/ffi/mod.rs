@@ -11,10 +11,10 @@
 //! The module calls the API through `raw`: the `redis-module` wrappers allocate on every command.
 #![allow(unsafe_code)]
 
-/// A function that every supported server has.
+/// A function that the server was seen to have when the module loaded.
 macro_rules! api {
     ($name:ident) => {
-        optional_api!($name).expect(concat!("the server lacks ", stringify!($name)))
+        optional_api!($name).expect($crate::ffi::required::$name)
     };
 }
 
@@ -29,6 +29,7 @@ macro_rules! optional_api {
 
 mod blob;
 mod block;
+pub mod builtin;
 mod command;
 mod config;
 mod context;
@@ -45,6 +46,7 @@ mod lock;
 mod prefetch;
 mod reply;
 mod report;
+mod required;
 mod spec;
 mod string;
 mod timer;

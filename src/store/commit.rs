@@ -8,7 +8,7 @@ use cacheshield_core::entry::{Content, Header};
 use cacheshield_core::time::Instant;
 
 use super::entry::{self, APPLY, Entry};
-use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedString, Word};
+use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedString, Word, builtin};
 
 /// What the server gives a new key.
 const NEW_FREQUENCY: u8 = 5;
@@ -24,7 +24,7 @@ pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<
         Write::Delete => {
             key.delete();
             let mut ctx = key.close();
-            ctx.replicate(c"DEL", [name]);
+            ctx.replicate(builtin::DEL, [name]);
             ctx.notify(EventClass::Generic, c"del", name);
             ctx
         }
@@ -32,10 +32,9 @@ pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<
             key.set_expires(deadline(expires));
             let ctx = key.close();
             match deadline(expires) {
-                Some(ms) => {
-                    ctx.replicate(c"PEXPIREAT", [name, OwnedString::from_integer(ms.cast_signed()).arg()])
-                }
-                None => ctx.replicate(c"PERSIST", [name]),
+                Some(ms) => ctx
+                    .replicate(builtin::PEXPIREAT, [name, OwnedString::from_integer(ms.cast_signed()).arg()]),
+                None => ctx.replicate(builtin::PERSIST, [name]),
             }
             ctx
         }
@@ -101,11 +100,11 @@ fn earned_frequency(key: &KeyMut) -> Option<u8> {
 /// Replicas and subscribers see a plain fill as the `SET` that it stands for.
 fn announce_string(ctx: &mut Context, name: Arg, value: Arg, expires: Instant) {
     let Some(ms) = deadline(expires) else {
-        ctx.replicate(c"SET", [name, value]);
+        ctx.replicate(builtin::SET, [name, value]);
         return ctx.notify(EventClass::String, c"set", name);
     };
     ctx.replicate(
-        c"SET",
+        builtin::SET,
         [name, value, PXAT.arg(ctx.lock()), OwnedString::from_integer(ms.cast_signed()).arg()],
     );
     ctx.notify(EventClass::String, c"set", name);

@@ -143,7 +143,7 @@ fn a_malformed_duration_is_refused_wherever_it_stands() {
         b"s",
         b".s",
         b"-1s",
-        b"1 s",
+        b"1m30",
         b"1ss",
         b"1w",
         b"1.2.3s",

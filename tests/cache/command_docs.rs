@@ -19,7 +19,7 @@ const COMMANDS: [(&str, &str, &str, &str); 10] = [
     ("CACHE.SETNULL k", "k", "write denyoom", "JITTER TOKEN"),
     ("CACHE.RELEASE k token", "k", "write", "BACKOFF"),
     ("CACHE.EXTEND k token 1s", "k", "write", ""),
-    ("CACHE.INVALIDATE k", "k", "write", "HOLD STALE"),
+    ("CACHE.INVALIDATE k", "k", "write", "HOLD IFEQ STALE"),
     ("CACHE.INFO k", "k", "readonly", ""),
 ];
 

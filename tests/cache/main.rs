@@ -18,6 +18,7 @@ mod holds;
 mod invalidation;
 mod leases;
 mod limits;
+mod loading;
 mod negatives;
 mod persistence;
 mod plain_strings;

@@ -126,6 +126,23 @@ fn read_only_and_write_only_patterns_are_told_apart() {
     }
 }
 
+#[test]
+fn ifeq_tells_nothing_to_a_user_who_may_only_write() {
+    let server = Server::start();
+    server.connect().pipeline(["SET writable secret", "SET mine secret"]);
+    let mut user = log_in(&server, "+@all ~mine %W~writable");
+    for guess in ["secret", "other"] {
+        let command = format!("CACHE.INVALIDATE writable IFEQ {guess}");
+        assert!(is_denied(&mut user, &command));
+        let words: Vec<_> = command.split(' ').collect();
+        assert!(user.error(("EVAL", "return redis.call(unpack(ARGV))", 0, words)).contains("NOPERM"));
+        let replies = user.pipeline(["MULTI", &command, "EXEC"]);
+        assert!(replies[2].items()[0].error().is_some_and(|error| error.starts_with("NOPERM")));
+    }
+    assert_eq!(user.int("CACHE.INVALIDATE writable"), 1);
+    assert_eq!(user.int("CACHE.INVALIDATE mine IFEQ secret"), 1);
+}
+
 /// If the module read a count that the server doesn't, the keys after it would go unchecked.
 #[test]
 fn no_spelling_of_numkeys_hides_a_key() {
@@ -184,4 +201,11 @@ fn the_documented_rules_let_an_application_work() {
     assert!(fills(&mut loader, "app:k", &waiter.recv_read().token()));
     loader.int("CACHE.SETJ app:plain v 1h");
     assert_eq!(loader.read("CACHE.XFETCH app:plain").state, State::Hit);
+    assert_eq!(loader.int("CACHE.INVALIDATE app:plain IFEQ v"), 1);
+    for needed in ["CACHE.INFO app:k", "INFO", "CLUSTER SLOTS", "ASKING", "COMMAND COUNT", "CLIENT INFO"] {
+        assert!(!is_denied(&mut loader, needed), "{needed}");
+    }
+    for withheld in ["CLIENT KILL ID 1", "CLIENT PAUSE 0", "FLUSHALL", "CACHE.RESETSTAT"] {
+        assert!(is_denied(&mut loader, withheld), "{withheld}");
+    }
 }

@@ -1,5 +1,4 @@
 SEED ?= 1
-DURATION ?= 120
 
 # The rig fails a test on the marker, so errors count in forks too, and in a server that the test kills.
 VALGRIND := valgrind --soname-synonyms=somalloc=*jemalloc* --error-markers=MEMORY-ERROR --num-callers=30 \
@@ -17,7 +16,7 @@ monitoring-tools:
 	@monitoring/install-tools.sh
 
 chaos: build ## Check the promises under crashes, failovers and resharding (SEED=1, DURATION=120, SERVER=system)
-	$(WITH_SERVER) cargo run --locked --quiet --package chaos -- --seed $(SEED) --duration $(DURATION)
+	$(WITH_SERVER) cargo run --locked --quiet --package chaos -- --seed $(SEED) --duration $(or $(DURATION),120)
 
 soak: build ## Run the damaged-payload and memory tests at full size (SERVER=system)
 	$(WITH_SERVER) CACHESHIELD_SOAK=1 cargo test --locked --release --test production -- --nocapture restore:: leaks::

@@ -139,16 +139,18 @@ pub fn extend<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], Sp
     args.finish().map(|()| parsed)
 }
 
-pub fn invalidate<A: AsRef<[u8]>>(args: Args<A>) -> Result<Invalidate> {
-    let mut invalidate = Invalidate::default();
-    args.options(&["STALE", "HOLD"], |word, args| {
+/// `INVALIDATE`, and the value that the key must serve for it to act.
+pub fn invalidate<'a, A: AsRef<[u8]>>(args: Args<'a, A>) -> Result<(Invalidate, Option<&'a [u8]>)> {
+    let (mut invalidate, mut expected) = (Invalidate::default(), None);
+    args.options(&["STALE", "HOLD", "IFEQ"], |word, args| {
         match word {
+            "IFEQ" => expected = Some(args.value(word)?),
             "STALE" => invalidate.stale = duration(args, word, Duration::STALE)?,
             _ => invalidate.hold = duration(args, word, Duration::ANY)?,
         }
         Ok(())
     })?;
-    Ok(invalidate)
+    Ok((invalidate, expected))
 }
 
 /// `APPLY`: an entry's header, its key's expiry and its value. Any client may have sent them.

@@ -3,20 +3,23 @@
 use std::ops::RangeBounds;
 use std::str::FromStr;
 
-use fundu::{DurationParser, TimeUnit};
+use fundu::{DurationParser, DurationParserBuilder, TimeUnit};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Quoted, Result};
 use crate::jitter::Jitter;
 use crate::time::Span;
 
 /// No number or duration is written longer, so a huge argument is refused unread.
 const LONGEST: usize = 64;
 
-static PARSER: DurationParser = DurationParser::builder()
+const SYNTAX: DurationParserBuilder = DurationParser::builder()
     .time_units(&[TimeUnit::MilliSecond, TimeUnit::Second, TimeUnit::Minute, TimeUnit::Hour, TimeUnit::Day])
     .disable_exponent()
-    .disable_infinity()
-    .build();
+    .disable_infinity();
+
+/// One number and its unit, as programs write them. It is the quicker parser.
+static SIMPLE: DurationParser = SYNTAX.build();
+static COMPOUND: DurationParser = SYNTAX.allow_time_unit_delimiter().parse_multiple(None).build();
 
 /// The ways in which one kind of duration may be written.
 #[derive(Clone, Copy, Debug)]
@@ -41,13 +44,12 @@ impl Duration {
 
     /// Parts of a millisecond are dropped. Errors call the duration `name`.
     pub fn parse(self, name: &'static str, given: &[u8]) -> Result<Span> {
-        if self.forever && given.eq_ignore_ascii_case(b"FOREVER") {
+        if self.forever && given.trim_ascii().eq_ignore_ascii_case(b"FOREVER") {
             return Ok(Span::FOREVER);
         }
-        let invalid = || Error::invalid(name, "a duration such as 250ms, 30s, 1.5m, 2h or 7d", given);
-        let text = short_text(given).ok_or_else(invalid)?;
-        let duration: std::time::Duration =
-            PARSER.parse(text).ok().and_then(|parsed| parsed.try_into().ok()).ok_or_else(invalid)?;
+        let text = short_text(given.trim_ascii()).ok_or_else(|| malformed(name, given))?;
+        let parsed = SIMPLE.parse(text).or_else(|_| typed(name, text))?;
+        let duration = std::time::Duration::try_from(parsed).map_err(|_| malformed(name, given))?;
         if !self.bare_seconds && !duration.is_zero() && !text.ends_with(char::is_alphabetic) {
             return Err(Error::MissingUnit { name, number: text.to_owned() });
         }
@@ -58,6 +60,26 @@ impl Duration {
             _ => Ok(span),
         }
     }
+}
+
+/// A duration as people and Go write it: `10S`, `10 s`, `1m30s`.
+#[cold]
+fn typed(name: &'static str, text: &str) -> Result<fundu::Duration> {
+    let lower = text.to_ascii_lowercase();
+    // The parser takes a number with no unit for seconds, which would make `1h30` or `1 000ms` a surprise.
+    let is_one_number = |part: &str| part.is_empty() || part.trim_ascii().parse::<f64>().is_ok();
+    let has_units =
+        lower.ends_with(char::is_alphabetic) && lower.split(char::is_alphabetic).all(is_one_number);
+    let parsed = COMPOUND.parse(&lower).ok().filter(|_| has_units);
+    let parsed = parsed.ok_or_else(|| malformed(name, text.as_bytes()))?;
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(Error::AmbiguousUnit { name, given: Quoted::new(text.as_bytes()) });
+    }
+    Ok(parsed)
+}
+
+fn malformed(name: &'static str, given: &[u8]) -> Error {
+    Error::invalid(name, "a duration such as 250ms, 30s, 1m30s, 1.5h or 7d", given)
 }
 
 /// A number inside `range`. `expected` says the same in words, for the error.

@@ -110,7 +110,7 @@ impl Host {
     }
 
     pub fn invalidate(&mut self, key: &str, options: &str) -> bool {
-        let request = parse::invalidate(Args::new(&words(options))).unwrap();
+        let (request, _) = parse::invalidate(Args::new(&words(options))).unwrap();
         self.turn(key, None, |cache, visit| cache.invalidate(visit, &request))
     }
 

@@ -7,3 +7,4 @@ mod host;
 mod oracle;
 mod parsing;
 mod timelines;
+mod versions;

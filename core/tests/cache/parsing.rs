@@ -20,6 +20,14 @@ fn durations_are_read_in_whole_milliseconds() {
         ("1.9ms", 1),
         ("3650d", 315_360_000_000),
         ("forever", -1),
+        ("10S", 10_000),
+        ("10 s", 10_000),
+        (" 10s ", 10_000),
+        ("250MS", 250),
+        ("250Ms", 250),
+        ("1m30s", 90_000),
+        ("1h0m0.5s", 3_600_500),
+        ("1 D 2H 3 m", 93_780_000),
     ];
     for (text, ms) in cases {
         assert_eq!(Duration::TTL.parse("ttl", text.as_bytes()).unwrap().to_reply(), ms, "{text}");
@@ -31,11 +39,19 @@ fn durations_are_read_in_whole_milliseconds() {
 fn malformed_durations_are_refused() {
     let huge = "9".repeat(100);
     for text in [
-        "", "s", "-1", "-1s", "nan", "inf", "1e3", "5M", "5 s", " 5s", "5s ", "1h30m", "1w", "5\0", "٣s",
-        &huge,
+        "", "s", "-1", "-1s", "nan", "inf", "1e3", " ", "1h30", "1 000ms", "1h 5 5s", "1m-5s", "1.2.3s",
+        "1m s", "1,5s", "1E3S", "INF", "1w", "5\0", "٣s", &huge,
     ] {
         let error = Duration::ANY.parse("DELTA", text.as_bytes()).unwrap_err().to_string();
         assert!(error.starts_with("ERR DELTA must be a duration"), "{text:?}: {error}");
+    }
+}
+
+#[test]
+fn a_capital_m_is_ambiguous() {
+    for text in ["1M", "1 M", "1H30M", "1M30S"] {
+        let error = Duration::TTL.parse("ttl", text.as_bytes()).unwrap_err().to_string();
+        assert!(error.starts_with("ERR ttl is ambiguous") && error.contains(text), "{error}");
     }
 }
 
