@@ -1,0 +1,221 @@
+"""One asyncio connection that carries the commands of many callers.
+
+Callers only queue and wait, so cancelling one never closes the connection, which would end the
+leases that were taken on it. The commands of one turn of the loop go out in one write. No task
+runs while nothing is in flight, and one timer serves all the deadlines.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+from redis import exceptions as errors
+
+from ._faults import Lost, Outage, broken, overdue
+from ._interface import Args
+from ._io import Deadline, Unclaimed
+from ._loops import Keeper
+
+_TICK = 0.002
+_MOST_GRACE = 0.25
+
+
+class _Request:
+    __slots__ = (
+        "claimed",
+        "commands",
+        "due",
+        "future",
+        "graced",
+        "packed",
+        "queued",
+        "replies",
+        "timeout",
+        "unclaimed",
+    )
+
+    def __init__(
+        self,
+        commands: Sequence[Args],
+        packed: list[bytes],
+        deadline: Deadline,
+        future: asyncio.Future[list[Any]],
+        unclaimed: Unclaimed | None,
+    ) -> None:
+        self.commands = commands
+        self.packed = packed
+        self.future = future
+        self.unclaimed = unclaimed
+        self.timeout = deadline.timeout
+        self.queued = monotonic()
+        self.due = deadline.at
+        self.graced = False
+        self.replies: list[Any] = []
+        self.claimed = 0
+
+    def fail(self, fault: Exception) -> None:
+        """Gives the caller the replies so far, and the fault for the rest."""
+        if not self.future.done():
+            self.claimed = len(self.replies)
+            self.future.set_result(self.replies + [fault] * (len(self.commands) - self.claimed))
+
+    def disown(self, start: int, end: int) -> None:
+        if self.unclaimed is not None:
+            self.unclaimed(self.commands[start:end], self.replies[start:end])
+
+
+_NEVER = float("inf")
+
+
+class Multiplex:
+    def __init__(self, connection: Any, keeper: Keeper, timeout: float) -> None:
+        self.keeper = keeper
+        self.retired = False
+        self.closed: asyncio.Future[None] = keeper.loop.create_future()
+        self._connection = connection
+        self._timeout = timeout
+        self._dead = False
+        self._unsent: list[_Request] = []
+        self._sent: deque[_Request] = deque()
+        self._pumps: set[asyncio.Task[None]] = set()
+        self._writing = False
+        self._reading = False
+        self._heard = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._fires = _NEVER
+
+    async def exchange(
+        self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed | None = None
+    ) -> list[Any]:
+        if self._dead:
+            return [Lost("the connection is closed")] * len(commands)
+        try:
+            if len(commands) == 1:
+                packed = self._connection.pack_command(*commands[0])
+            else:
+                packed = self._connection.pack_commands(commands)
+        except Exception as error:
+            return [error] * len(commands)
+        future = self.keeper.loop.create_future()
+        request = _Request(commands, packed, deadline, future, unclaimed)
+        self._unsent.append(request)
+        if request.due < self._fires:
+            self._arm(request.due)
+        if not self._writing:
+            self._writing = True
+            pump = self.keeper.spawn(self._pump())
+            self._pumps.add(pump)
+            pump.add_done_callback(self._pumped)
+        try:
+            return await request.future
+        except asyncio.CancelledError:
+            if not future.cancelled():
+                request.disown(0, request.claimed)
+            raise
+
+    def retire(self) -> None:
+        """Closes once no caller waits."""
+        self.retired = True
+        if all(request.future.done() for request in (*self._sent, *self._unsent)):
+            self._abort(Outage("the connection was closed"))
+
+    async def close(self) -> None:
+        self._abort(Outage("the connection was closed"))
+        await asyncio.wait([self.closed])
+
+    async def _pump(self) -> None:
+        """Writes what is queued, then reads until nothing is owed, unless another pump does."""
+        try:
+            first = True
+            while self._unsent:
+                batch, self._unsent = self._unsent, []
+                now, packed = monotonic(), []
+                if not self._sent:
+                    self._heard = now
+                for request in batch:
+                    if request.due == _NEVER:
+                        continue
+                    if first:
+                        # Until now the event loop was busy, which is not the server's time.
+                        request.due += now - request.queued
+                    packed += request.packed
+                    request.packed = []
+                    self._sent.append(request)
+                first = False
+                await self._connection.send_packed_command([b"".join(packed)], check_health=False)
+            self._writing = False
+            if not self._reading:
+                self._reading = True
+                await self._read()
+                self._reading = False
+                if self.retired:
+                    self.retire()
+        except Exception as error:
+            self._abort(broken(error, self._timeout))
+
+    async def _read(self) -> None:
+        read, sent = self._connection.read_response, self._sent
+        while sent:
+            try:
+                reply = await read(disconnect_on_error=False)
+            except errors.ResponseError as error:
+                reply = error
+                # The address may lead to the new primary by now.
+                self.retired |= isinstance(error, errors.ReadOnlyError)
+            self._heard = monotonic()
+            request = sent[0]
+            request.replies.append(reply)
+            if (count := len(request.replies)) == len(request.commands):
+                sent.popleft()
+                if request.future.done():
+                    request.disown(request.claimed, count)
+                else:
+                    request.claimed = count
+                    request.future.set_result(request.replies)
+
+    def _pumped(self, pump: asyncio.Task[None]) -> None:
+        self._pumps.discard(pump)
+        if pump.cancelled():
+            self._abort(Lost("the connection's task was cancelled"))
+
+    def _abort(self, fault: Exception) -> None:
+        if self._dead:
+            return
+        self._dead = self.retired = True
+        for request in (*self._sent, *self._unsent):
+            request.fail(fault)
+        self._sent.clear()
+        self._unsent.clear()
+        if self._timer is not None:
+            self._timer.cancel()
+        for pump in self._pumps:
+            pump.cancel()
+        closing = self.keeper.disconnect(self._connection)
+        closing.add_done_callback(lambda _: self.closed.set_result(None))
+
+    def _arm(self, due: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._fires = due
+        self._timer = self.keeper.loop.call_later(due - monotonic(), self._expire)
+
+    def _expire(self) -> None:
+        now = monotonic()
+        # If the event loop was blocked, replies may be there, unread. So each request gets a grace.
+        grace = _TICK + min(max(now - self._fires, 0), _MOST_GRACE)
+        silence, soonest = now - self._heard, _NEVER
+        for request in (*self._sent, *self._unsent):
+            if request.due <= now and request.graced:
+                request.due = _NEVER
+                request.fail(overdue(request.timeout, silence))
+                self.retired |= silence >= self._timeout
+            elif request.due <= now:
+                request.due, request.graced = now + grace, True
+            soonest = min(soonest, request.due)
+        self._fires = _NEVER
+        if soonest < _NEVER:
+            self._arm(max(soonest, now + _TICK))
+        if self.retired:
+            self.retire()

@@ -1,0 +1,270 @@
+"""Takes commands to their primaries, and sends again those that were redirected or cut off."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from redis.exceptions import AskError, MovedError, ReadOnlyError, TryAgainError
+
+from .._errors import ModuleMissingError
+from ._faults import Late, Lost, Outage, caused, explain, is_outage
+from ._interface import Args, Dedicated, Orphan
+from ._io import Deadline, Io, Job, Node, Shared, Wire, ask, outcome
+from ._routes import Routes
+
+Command = tuple[str, Args]
+
+_MOST_HOPS = 6
+_FIRST_PAUSE = 0.005
+_PROXY = (
+    "the server answers PING but closes the connection on CACHE.* commands, as a proxy such as"
+    " twemproxy does: connect straight to a server that has loaded libcacheshield.so"
+)
+
+
+class _Hop(NamedTuple):
+    """Where commands go next, and how."""
+
+    node: Node
+    number: int = 0
+    asking: bool = False
+    fresh: bool = False
+
+
+class Sender:
+    def __init__(self, io: Io, routes: Routes, orphan: Orphan | None) -> None:
+        self._io = io
+        self._routes = routes
+        self._orphan = orphan
+        self._probe: Shared[bool] = Shared(io)
+
+    def slot(self, key: str) -> int:
+        return self._routes.slot(key)
+
+    def primary(self, key: str) -> str:
+        node = self._routes.known(key)
+        return node.name if node else ""
+
+    async def send(self, key: str, args: Args, timeout: float) -> Any:
+        node = self._routes.known(key)
+        if node is None:
+            replies = await self.send_all([(key, args)], timeout)
+        else:
+            deadline = Deadline(timeout)
+            replies = await node.exchange((args,), deadline, self._unclaimed, False)
+            if not isinstance(replies[0], Exception):
+                return replies[0]
+            await self._mend(_Hop(node), [(key, args)], replies, deadline)
+        if isinstance(replies[0], Exception):
+            raise replies.pop()
+        return replies[0]
+
+    async def send_all(self, commands: Sequence[Command], timeout: float) -> list[Any]:
+        deadline = Deadline(timeout)
+        replies: list[Any] = await self._find([key for key, _ in commands], deadline)
+        groups = defaultdict(list)
+        for at, node in enumerate(replies):
+            if not isinstance(node, Exception):
+                groups[node].append(at)
+        hops = {_Hop(node): group for node, group in groups.items()}
+        await self._scatter(hops, commands, replies, deadline)
+        return replies
+
+    async def dedicated(self, key: str, timeout: float) -> Dedicated:
+        deadline = Deadline(timeout)
+        (node,) = await self._find([key], deadline)
+        if isinstance(node, Exception):
+            raise node
+        try:
+            wire = await self._io.connect(await node.locate(deadline), deadline)
+        except Exception as error:
+            fault = explain(error, self._io.timeout)
+        else:
+            return _Dedicated(wire, node, self._routes, self._io.timeout)
+        raise fault
+
+    async def close(self) -> None:
+        for node in self._routes.nodes():
+            await node.close()
+        await self._io.close()
+
+    def abandon(self) -> None:
+        for node in self._routes.nodes():
+            node.abandon()
+
+    async def _find(self, keys: Sequence[str], deadline: Deadline) -> list[Node | Exception]:
+        nodes = [self._routes.known(key) for key in keys]
+        failure: Exception = Outage("no node of the cluster serves the key's slot")
+        if None in nodes:
+            try:
+                await self._routes.discover(deadline)
+            except Exception as error:
+                failure = explain(error, self._io.timeout)
+            nodes = [self._routes.known(key) for key in keys]
+        return [node or failure for node in nodes]
+
+    async def _scatter(
+        self,
+        hops: dict[_Hop, list[int]],
+        commands: Sequence[Command],
+        replies: list[Any],
+        deadline: Deadline,
+    ) -> None:
+        """Sends each hop the commands at its indexes, all at once, and fills in `replies`."""
+        if not hops:
+            return
+        (own_hop, own), *others = hops.items()
+        jobs = []
+        try:
+            for hop, group in others:
+                work = self._run(hop, [commands[at] for at in group], deadline.copy())
+                jobs.append((self._io.spawn(work), group))
+            answers = await self._run(own_hop, [commands[at] for at in own], deadline)
+        except BaseException:
+            self._disown(jobs, commands)
+            raise
+        try:
+            for job, _ in jobs:
+                await self._io.wait([job], None)
+        except BaseException:
+            self._unclaimed([commands[at][1] for at in own], answers)
+            self._disown(jobs, commands)
+            raise
+        for at, answer in zip(own, answers, strict=True):
+            replies[at] = answer
+        for job, group in jobs:
+            try:
+                answers = outcome(job)
+            except Outage as error:
+                answers = [error] * len(group)
+            for at, answer in zip(group, answers, strict=True):
+                replies[at] = answer
+
+    async def _run(self, hop: _Hop, commands: list[Command], deadline: Deadline) -> list[Any]:
+        batch = [args for _, args in commands]
+        if hop.asking:
+            batch = [each for args in batch for each in (("ASKING",), args)]
+        replies = await hop.node.exchange(batch, deadline, self._unclaimed, hop.fresh)
+        if hop.asking:
+            # If ASKING was refused, that is why its command failed.
+            pairs = zip(replies[::2], replies[1::2], strict=True)
+            replies = [
+                a if isinstance(a, Exception) and isinstance(b, Exception) else b for a, b in pairs
+            ]
+        try:
+            await self._mend(hop, commands, replies, deadline)
+        except BaseException:
+            self._unclaimed([args for _, args in commands], replies)
+            raise
+        return replies
+
+    async def _mend(
+        self, hop: _Hop, commands: list[Command], replies: list[Any], deadline: Deadline
+    ) -> None:
+        """Replaces each error in `replies` by a later reply, or by the error that a link raises."""
+        failed = {at: reply for at, reply in enumerate(replies) if isinstance(reply, Exception)}
+        if not failed:
+            return
+        await self._prepare(hop, list(failed.values()), deadline)
+        hops, proxy = defaultdict(list), None
+        for at, error in failed.items():
+            key = commands[at][0]
+            if following := self._next(hop, key, error, deadline):
+                hops[following].append(at)
+                continue
+            if isinstance(error, Lost) and proxy is None:
+                proxy = await self._is_proxy(hop.node, key, deadline)
+            if isinstance(error, Lost) and proxy:
+                replies[at] = caused(ModuleMissingError(_PROXY), error.__cause__ or error)
+            elif isinstance(error, AskError) and hop.number:
+                replies[at] = caused(
+                    Outage("the cluster's nodes disagree on the key's slot"), error
+                )
+            else:
+                replies[at] = explain(error, self._io.timeout)
+        await self._scatter(hops, commands, replies, deadline)
+
+    async def _prepare(self, hop: _Hop, errors: list[Exception], deadline: Deadline) -> None:
+        """Waits for what may let a second try succeed."""
+        if any(isinstance(error, TryAgainError) for error in errors):
+            await self._io.sleep(max(0, min(_FIRST_PAUSE * 2**hop.number, deadline.left() / 2)))
+        elif outage := next(filter(is_outage, errors), None):
+            search = self._routes.suspect()
+            # A connection that was merely stale is replaced at once.
+            if (
+                search
+                and not isinstance(outage, Late)
+                and (hop.fresh or not isinstance(outage, Lost))
+            ):
+                await self._io.wait([search], deadline)
+
+    def _next(self, hop: _Hop, key: str, error: Exception, deadline: Deadline) -> _Hop | None:
+        number = hop.number + 1
+        if isinstance(error, AskError):
+            target = self._routes.redirect(hop.node, error)
+            if target and number < _MOST_HOPS:
+                return _Hop(target, number, asking=not isinstance(error, MovedError))
+            return None
+        owner = self._routes.known(key)
+        if owner is None or number >= _MOST_HOPS or deadline.left() <= 0 or isinstance(error, Late):
+            return None
+        if isinstance(error, Lost | ReadOnlyError) and not hop.fresh:
+            return hop._replace(number=number, fresh=True)
+        if isinstance(error, TryAgainError) or (is_outage(error) and owner is not hop.node):
+            return _Hop(owner, number)
+        return None
+
+    async def _is_proxy(self, node: Node, key: str, deadline: Deadline) -> bool:
+        """Whether the other side closes on a harmless command of ours, between two good PINGs."""
+
+        async def probe() -> bool:
+            settings = await node.locate(Deadline(self._io.timeout))
+            await ask(self._io, settings, ("PING",))
+            try:
+                await ask(self._io, settings, ("CACHE.INFO", key))
+            except Lost:
+                await ask(self._io, settings, ("PING",))
+                return True
+            return False
+
+        try:
+            return await self._probe.get(probe, deadline)
+        except Exception:
+            return False
+
+    def _disown(
+        self, jobs: list[tuple[Job[list[Any]], list[int]]], commands: Sequence[Command]
+    ) -> None:
+        def ended(batch: list[Args], job: Job[list[Any]]) -> None:
+            with suppress(Outage):
+                self._unclaimed(batch, outcome(job))
+
+        for job, group in jobs:
+            job.add_done_callback(partial(ended, [commands[at][1] for at in group]))
+
+    def _unclaimed(self, batch: Sequence[Args], replies: Sequence[Any]) -> None:
+        for args, reply in zip(batch, replies, strict=True):
+            if self._orphan is not None and not isinstance(reply, Exception):
+                self._orphan(args, reply)
+
+
+class _Dedicated:
+    def __init__(self, wire: Wire, node: Node, routes: Routes, timeout: float) -> None:
+        self._wire = wire
+        self._node = node
+        self._routes = routes
+        self._timeout = timeout
+
+    async def send(self, args: Args, timeout: float) -> Any:
+        (reply,) = await self._wire.exchange((args,), Deadline(timeout))
+        if not isinstance(reply, Exception):
+            return reply
+        if isinstance(reply, AskError):
+            self._routes.redirect(self._node, reply)
+            raise Outage(f"the key has moved: {reply}") from reply
+        raise explain(reply, self._timeout)
+
+    async def close(self) -> None:
+        await self._wire.close()

@@ -1,0 +1,139 @@
+"""asyncio: one multiplexed connection for each primary and event loop."""
+
+import asyncio
+import weakref
+from collections.abc import Collection, Coroutine, Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Any, TypeVar, cast
+
+from ._interface import Args
+from ._io import Deadline, Job, Locate, Shared, Unclaimed, join
+from ._loops import keeper
+from ._multiplex import Multiplex
+from ._settings import Settings
+
+T = TypeVar("T")
+Wires = dict[asyncio.AbstractEventLoop, Multiplex]
+
+_LOOKS = 4
+"""How often a wait looks up to see whether the event loop was blocked."""
+
+_STALL = 0.01
+
+
+def _retire_all(wires: Wires) -> None:
+    """May be called from any thread."""
+    with suppress(KeyError):
+        while True:
+            loop, wire = wires.popitem()
+            if not wire.keeper.inherited:
+                # The loop may be closed.
+                with suppress(RuntimeError):
+                    loop.call_soon_threadsafe(wire.retire)
+
+
+class _Node:
+    def __init__(self, io: "Tasks", name: str, locate: Locate) -> None:
+        self.name = name
+        self.locate = locate
+        self._io = io
+        self._wires: Wires = {}
+        self._opening: Shared[Multiplex] = Shared(io)
+        weakref.finalize(self, _retire_all, self._wires)
+
+    async def exchange(
+        self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed, fresh: bool
+    ) -> list[Any]:
+        wire = self._wires.get(asyncio.get_running_loop())
+        if wire is None or wire.retired:
+            try:
+                wire = await self._opening.get(self._open, deadline)
+            except Exception as error:
+                return [error] * len(commands)
+        return await wire.exchange(commands, deadline, unclaimed)
+
+    def retire(self) -> None:
+        _retire_all(self._wires)
+
+    async def close(self) -> None:
+        wire = self._wires.get(asyncio.get_running_loop())
+        self.retire()
+        if wire is not None:
+            await asyncio.wait([wire.closed])
+
+    def abandon(self) -> None:
+        """The connections stay with their keeper, which never closes those of another process."""
+        self._wires.clear()
+
+    async def _open(self) -> Multiplex:
+        deadline = Deadline(self._io.timeout)
+        wire = await self._io.connect(await self.locate(deadline), deadline)
+        for loop in [loop for loop in list(self._wires) if loop.is_closed()]:
+            self._wires.pop(loop, None)
+        self._wires[wire.keeper.loop] = wire
+        return wire
+
+
+class Tasks:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self._jobs: set[asyncio.Task[Any]] = set()
+
+    def node(self, name: str, locate: Locate, max_connections: int) -> _Node:
+        return _Node(self, name, locate)
+
+    async def connect(self, settings: Settings, deadline: Deadline) -> Multiplex:
+        # redis-py's own timeouts would blame the server for a blocked event loop.
+        owner, connection = keeper(), settings.connection(None)
+        owner.connections.add(connection)
+        job = self.spawn(settings.connect(connection))
+        try:
+            await join(self, job, deadline)
+        except BaseException:
+            if not owner.loop.is_closed():
+                job.cancel()
+                job.add_done_callback(lambda _: owner.disconnect(connection))
+            raise
+        return Multiplex(connection, owner, self.timeout)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        job = keeper().spawn(work)
+        self._jobs.add(job)
+        job.add_done_callback(self._jobs.discard)
+        return job
+
+    def can_join(self, job: Job[Any]) -> bool:
+        return cast(asyncio.Task[Any], job).get_loop() is asyncio.get_running_loop()
+
+    async def wait(self, jobs: Collection[Job[Any]], deadline: Deadline | None) -> bool:
+        """Moves the deadline back by the time that the event loop was blocked."""
+        tasks = cast(Collection[asyncio.Task[Any]], jobs)
+        if deadline is None:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return True
+        while not any(task.done() for task in tasks):
+            step = min(deadline.left(), deadline.timeout / _LOOKS)
+            if step <= 0:
+                return False
+            expected = monotonic() + step
+            await asyncio.wait(tasks, timeout=step, return_when=asyncio.FIRST_COMPLETED)
+            if (stall := monotonic() - expected) > _STALL:
+                deadline.at += stall
+        return True
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def returned(self, value: object) -> Any:
+        return value
+
+    async def resolved(self, returned: Any) -> Any:
+        return await returned
+
+    async def close(self) -> None:
+        if jobs := [job for job in list(self._jobs) if self.can_join(job)]:
+            for job in jobs:
+                job.cancel()
+            await asyncio.wait(jobs)
+        await keeper().settled()
