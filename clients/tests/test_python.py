@@ -1,20 +1,21 @@
 """What only the Python package has, or what a worker's JSON can't carry."""
 
 import asyncio
+import inspect
 import multiprocessing
 import threading
-from collections.abc import AsyncIterator
+import uuid
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, timedelta
+from contextlib import contextmanager
+from datetime import timedelta
 
 import pytest
-from redis import BlockingConnectionPool, Redis
+from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
-from redis.backoff import ConstantBackoff
-from redis.retry import Retry
 from servers import HOST, PATIENCE, Standalone
 
-from cacheshield import BYTES, AsyncShield, Event, Shield
+from cacheshield import BYTES, AsyncShield, Event, Guard, Shield
 
 pytestmark = pytest.mark.only("standalone")
 
@@ -40,59 +41,86 @@ def test_the_decorator_names_keys_from_arguments(shield: Shield, redis: Standalo
     assert [price("tea"), price(item="tea", currency="EUR"), price("tea", "USD")] == [1, 1, 2]
     assert redis("CACHE.GET", "north:tea:USD")[1] == "2"
     assert price.__doc__ == "What it costs."
+    assert list(inspect.signature(price).parameters) == ["item", "currency"]
+    assert price.key("tea") == Shop.price.key(Shop(), "tea") == "north:tea:EUR"
+    assert [price.invalidate("tea"), price("tea"), price("tea", "USD")] == [True, 3, 2]
+    assert [price.refresh("tea"), price("tea")] == [True, 4]
 
 
-def test_the_decorator_refuses_an_argument_whose_text_is_its_address(shield: Shield) -> None:
-    with pytest.raises(TypeError, match="name one of its fields"):
-        shield.cached("permissions:{user}")(lambda user: 1)(object())
-
-
-LOOPS = {
-    "a script": "for key in 'ab': get(key, lambda: go.wait() and key)",
-    "a comprehension": "[get(key, lambda: go.wait() and key) for key in 'ab']",
-    "a function": """
-def page():
-    for key in 'ab':
-        def load():
-            go.wait()
-            return key
-        get(key, load)
-page()
-""",
-    # These two loaders must still see what the functions that they call assign.
-    "a global": """
-def find(key):
-    global found
-    found = key
-for key in 'ab':
-    found = None
-    get(key, lambda key=key: find(key) or found)
-    shield.close()
-""",
-    "a nonlocal": """
-def read(key):
-    found = None
-    def find():
-        nonlocal found
-        found = key
-    get(key, lambda: find() or found)
-for key in 'ab': read(key)
-""",
-}
-
-
-@pytest.mark.parametrize("loop", LOOPS)
-def test_a_background_reload_loads_the_item_of_its_own_call(
-    shield: Shield, redis: Standalone, loop: str
+@pytest.mark.parametrize(
+    ("template", "options", "cause"),
+    [
+        ("p:{pk}", {}, "pk"),
+        ("p:{id}", {"guard": Guard("ids", "{pk}")}, "pk"),
+        ("p:{id}", {"ttl": None}, "ttl"),
+        ("p:{id}", {"stale": "1 30s"}, "stale"),
+        ("p:{id}", {"missing": KeyError("an instance")}, "missing"),
+        ("p:{id}", {"codec": object()}, "codec"),
+        ("p:{id}", {"limit": ["db"]}, "limit"),
+        ("p:{id}", {"store_if": True}, "store_if"),
+        ("p:{id}", {"fresh": "no"}, "fresh"),
+    ],
+    ids=str,
+)
+def test_the_decorator_refuses_a_mistake_at_once(
+    shield: Shield, template: str, options: dict, cause: str
 ) -> None:
-    for key in "ab":
-        redis("CACHE.SETJ", key, '"old"', 60)
-        shield.invalidate(key, stale=60)
-    go = threading.Event()
-    exec(LOOPS[loop], {"shield": shield, "get": shield.get_or_load, "go": go})
-    go.set()
-    shield.close()
-    assert [redis("CACHE.GET", key)[1] for key in "ab"] == ['"a"', '"b"']
+    with pytest.raises((TypeError, ValueError), match=cause):
+        shield.cached(template, **options)(lambda id: 1)
+
+
+def test_a_guards_item_is_a_template_and_ids_come_from_a_queryset(shield: Shield) -> None:
+    real, made_up = uuid.UUID(int=1), uuid.UUID(int=2)
+
+    class QuerySet:
+        def __iter__(self) -> Iterator[uuid.UUID]:
+            yield real
+
+        def __aiter__(self) -> None:
+            raise RuntimeError("no running event loop")
+
+    assert shield.rebuild_filter("ids", QuerySet, capacity=100)
+    product = shield.cached("p:{pk}", guard=Guard("ids", "{pk}"))(lambda pk: str(pk))
+    assert [product(real), product(made_up)] == [str(real), None]
+
+
+def make_stale(shield: Shield, *keys: str) -> None:
+    for key in keys:
+        shield.set(key, "old")
+    shield.invalidate_many(keys, stale=60)
+
+
+def test_a_reload_sees_its_callers_variables(shield: Shield) -> None:
+    keys, query = ["page:1", "page:2", "page:3"], {"page": 1}
+    make_stale(shield, *keys)
+    for key in keys:
+        shield.get_or_load(key, lambda: query["page"], stale=60)
+        query["page"] += 1
+    assert [shield.get(key, fresh=True) for key in keys] == [1, 2, 3]
+
+
+def test_a_reload_runs_in_its_callers_thread(shield: Shield) -> None:
+    tenant = threading.local()
+    tenant.name = "acme"
+    make_stale(shield, "k")
+    assert shield.get_or_load("k", lambda: getattr(tenant, "name", "default")) == "acme"
+
+
+def test_around_background_carries_what_a_thread_holds(redis: Standalone) -> None:
+    tenant, steps = threading.local(), []
+
+    @contextmanager
+    def acting_for(name: str) -> Iterator[None]:
+        tenant.name = name
+        yield
+        steps.append(threading.current_thread() is threading.main_thread())
+
+    client = Redis(HOST, redis.port)
+    with Shield(client, ttl=60, around_background=lambda: acting_for(tenant.name)) as shield:
+        tenant.name = "acme"
+        make_stale(shield, "k")
+        assert shield.get_or_load("k", lambda: tenant.name, background=True) == "old"
+    assert (shield.get("k"), steps) == ("acme", [False])
 
 
 def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
@@ -107,7 +135,9 @@ def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
             async def square(n: int) -> int:
                 return n * n
 
+            assert inspect.iscoroutinefunction(square)
             assert await asyncio.gather(square(3), square(3)) == [9, 9]
+            assert (square.key(4), await square.invalidate(4)) == ("square:4", False)
             assert await shield.rebuild_filter("ids", scan, capacity=2000)
 
     asyncio.run(main())
@@ -118,16 +148,6 @@ def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
 def test_bytes_pass_through_a_client_that_decodes(shield: Shield) -> None:
     for _ in range(2):
         assert shield.get_or_load("k", lambda: b"\xff\0", codec=BYTES) == b"\xff\0"
-
-
-@pytest.mark.parametrize("value", [{1: 2}, {1}, b"", date.min], ids=repr)
-def test_json_refuses_what_would_come_back_changed(shield: Shield, value: object) -> None:
-    with pytest.raises(TypeError, match="JSON"):
-        shield.get_or_load("k", lambda: value)
-
-
-def test_large_integers_are_exact(shield: Shield) -> None:
-    assert [shield.get_or_load("k", lambda: 2**64 + 1) for _ in range(2)] == [2**64 + 1] * 2
 
 
 def test_mixing_threads_and_asyncio_is_a_clear_error(shield: Shield) -> None:
@@ -144,32 +164,6 @@ def test_mixing_threads_and_asyncio_is_a_clear_error(shield: Shield) -> None:
 def test_a_loaders_stop_iteration_reaches_the_caller_unchanged(shield: Shield) -> None:
     with pytest.raises(StopIteration):
         shield.get_or_load("k", lambda: next(iter([])))
-
-
-def test_an_exhausted_blocking_pool_is_not_an_outage(redis: Standalone) -> None:
-    redis("SET", "k", 1)
-    pool = BlockingConnectionPool(1, timeout=0.01, host=HOST, port=redis.port)
-    threading.Timer(0.2, pool.release, [pool.get_connection()]).start()
-    assert Shield(Redis(connection_pool=pool)).get_or_load("k", lambda: 2, ttl=60) == 1
-
-
-def test_a_single_connection_waits_in_the_database_that_it_selected(redis: Standalone) -> None:
-    redis("SET", "k", 0)
-    client = Redis(HOST, redis.port, single_connection_client=True)
-    client.select(3)
-    client.execute_command("CACHE.GETLOCK", "k", "LEASE", "200ms")
-    assert Shield(client).get_or_load("k", lambda: 3, ttl=60) == 3
-
-
-@pytest.mark.own_servers
-def test_the_clients_other_commands_keep_their_retries(redis: Standalone) -> None:
-    client = Redis(HOST, redis.port, retry=Retry(ConstantBackoff(0.05), -1))
-    redis.owner("k").stop()
-    assert Shield(client, redis_timeout="100ms").get_or_load("k", lambda: 1, ttl=60) == 1
-    restart = threading.Timer(0.5, redis.owner("k").start)
-    restart.start()
-    assert client.ping()
-    restart.join()
 
 
 def test_a_failing_hook_fails_no_call(redis: Standalone, caplog: pytest.LogCaptureFixture) -> None:

@@ -1,6 +1,9 @@
 """One load per key for a whole fleet, through the Cacheshield module for Redis and Valkey."""
 
-from ._codec import BYTES, JSON, Codec
+from ._async_shield import AsyncShield
+from ._cached import Cached
+from ._codec import BYTES, JSON, PICKLE, Codec, compressed, typed
+from ._durations import Duration
 from ._errors import (
     LimitFullError,
     ModuleMissingError,
@@ -11,13 +14,15 @@ from ._errors import (
     UnavailableError,
 )
 from ._events import Event
-from ._options import Duration, Guard, Limit, Options, Settings
-from ._shield import AsyncShield, Shield
+from ._options import Guard, Limit, Options, Settings
+from ._shield import Shield
 
 __all__ = [
     "BYTES",
     "JSON",
+    "PICKLE",
     "AsyncShield",
+    "Cached",
     "Codec",
     "Duration",
     "Event",
@@ -33,4 +38,6 @@ __all__ = [
     "ShieldError",
     "ShieldTimeoutError",
     "UnavailableError",
+    "compressed",
+    "typed",
 ]

@@ -5,12 +5,14 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any, NamedTuple
 
-from ._codec import Codec
 from ._errors import LimitFullError, RecursiveLoadError, ShieldError, ShieldTimeoutError
-from ._options import Guard, Policy
+from ._keys import item_of
+from ._policy import Policy
+
+Clock = Callable[[], float]
+"""Seconds that never go back."""
 
 HIT, STALE, NULL, MISS = b"hit", b"stale", b"null", b"miss"
 WAIT, BUSY, FAILED = b"wait", b"busy", b"failed"
@@ -19,8 +21,8 @@ DOWN = b"down"
 AGAIN = b"again"
 """Nor is this: it stands for the `failed` of a `RESHUFFLE`."""
 
-RESHUFFLE = 1
-"""A backoff, in ms, that only empties the server's queue, so that the newest waiter can go first.
+RESHUFFLE = 0.001
+"""A backoff that only empties the server's queue, so that the newest waiter can go first.
 
 The server promotes its longest waiter, who has the least time left. Under steady traffic each would
 start a load, give up and promote the next, and the key would never fill.
@@ -37,34 +39,30 @@ class Reply(NamedTuple):
     ms: int = 0
 
 
-class Line(NamedTuple):
-    """A connection that is kept for waiting."""
-
-    primary: str
-    connection: Any
-
-
 class Grant(NamedTuple):
-    """A lease to settle. `line` is the waiting connection that was granted it, if one was."""
+    """A lease to fill with or release. `line` is the waiting connection that got it, if one did."""
 
     reply: Reply
-    line: Line | None = None
+    line: Any = None
 
 
 @dataclass(slots=True)
 class _Load:
     """A running loader, as the calls that it makes see it."""
 
-    client: object
+    cache: object
     keys: Collection[str]
-    deadline: float
-    outer: "_Load | None"
-    depth: int
+    call: "Call"
     running: bool = True
 
 
 _current: ContextVar[_Load | None] = ContextVar("cacheshield_load", default=None)
-enclosing_load = _current.get
+
+
+def enclosing_load() -> _Load | None:
+    # A task that a loader started keeps the loader's context after the load has ended.
+    load = _current.get()
+    return load if load is not None and load.running else None
 
 
 def leave_loads() -> None:
@@ -78,47 +76,44 @@ class Call:
     __slots__ = (
         "batch",
         "began",
-        "codec",
+        "clock",
         "deadline",
         "grants",
-        "guard",
+        "load_began",
         "loader",
         "outer",
         "policy",
+        "read",
         "waited",
     )
 
     def __init__(
-        self,
-        policy: Policy,
-        codec: Codec,
-        guard: Guard | None,
-        loader: Callable[..., Any],
-        batch: bool,
+        self, policy: Policy, loader: Callable[..., Any], clock: Clock, batch: bool = False
     ) -> None:
         self.policy = policy
-        self.codec = codec
-        self.guard = guard
+        self.read = policy.read
         self.loader = loader
         self.batch = batch
+        self.clock = clock
         self.began = tick()
-        self.deadline = monotonic() + policy.timeout
+        self.load_began = -1
+        self.deadline = clock() + policy.timeout
         self.grants: dict[str, Grant] = {}
         self.waited = False
-        outer = _current.get()
-        # A task that a loader started keeps the loader's context after the load has ended.
-        self.outer = outer if outer is not None and outer.running else None
-        if self.outer is not None:
-            self.deadline = min(self.deadline, self.outer.deadline)
+        self.outer = outer = enclosing_load()
+        if outer is not None:
+            self.deadline = min(self.deadline, clock() + outer.call.remaining())
+            # The outer entry would pass an old value off as fresh.
+            self.read = self.read._replace(fresh=True)
 
     def remaining(self) -> float:
-        return max(0.0, self.deadline - monotonic())
+        return max(0.0, self.deadline - self.clock())
 
     def depth(self) -> int:
         """How many loaders the call is inside."""
-        return 0 if self.outer is None else self.outer.depth
+        return 0 if self.outer is None else self.outer.call.depth() + 1
 
-    def abandonment(self) -> int:
+    def abandonment(self) -> float:
         """The backoff with which to give up a load that was cut short."""
         return RESHUFFLE if self.waited else 0
 
@@ -133,18 +128,24 @@ class Call:
         return ShieldTimeoutError(f"no value for {key!r} before the timeout")
 
     def decode(self, data: bytes | None) -> Any:
-        return None if data is None else self.codec.decode(data)
+        return None if data is None else self.policy.codec.decode(data)
 
-    def refuse_recursion(self, client: object, key: str) -> None:
+    def guarded_item(self, key: str) -> str | bytes | int:
+        assert self.policy.guard is not None
+        item = self.policy.guard.item
+        return item_of(item(key) if callable(item) else item)
+
+    def refuse_recursion(self, cache: object, key: str) -> None:
         load = self.outer
         while load is not None:
-            if load.running and load.client is client and key in load.keys:
+            if load.running and load.cache == cache and key in load.keys:
                 raise RecursiveLoadError(f"the loader of {key!r} asked for that same key")
-            load = load.outer
+            load = load.call.outer
 
     @contextmanager
-    def loading(self, client: object, keys: Collection[str]) -> Iterator[None]:
-        load = _Load(client, frozenset(keys), self.deadline, self.outer, self.depth() + 1)
+    def loading(self, cache: object, keys: Collection[str]) -> Iterator[None]:
+        """Marks the calls that the loader makes. Keys are the same only in the same `cache`."""
+        load = _Load(cache, frozenset(keys), self)
         previous = _current.set(load)
         try:
             yield
@@ -154,8 +155,8 @@ class Call:
 
     def hand_over(self, keys: Collection[str], timeout: float) -> "Call":
         """A call of its own, with its own deadline, that takes over these keys' grants."""
-        heir = Call(self.policy, self.codec, None, self.loader, self.batch)
-        heir.deadline = monotonic() + timeout
-        heir.outer = None
-        heir.grants = {key: self.grants.pop(key) for key in keys}
-        return heir
+        other = Call(self.policy._replace(guard=None), self.loader, self.clock, self.batch)
+        other.deadline = self.clock() + timeout
+        other.outer = None
+        other.grants = {key: self.grants.pop(key) for key in keys}
+        return other

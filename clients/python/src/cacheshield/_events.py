@@ -13,6 +13,7 @@ EventName = Literal[
     "load",
     "load_failed",
     "fill_refused",
+    "unreadable",
     "direct_load",
     "redis_error",
     "breaker_open",

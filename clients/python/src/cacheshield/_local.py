@@ -1,10 +1,13 @@
 """The in-process tier. It holds bytes, so callers never share a mutable value."""
 
+import math
 import threading
-from time import monotonic
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cachetools import TLRUCache
+
+from ._call import Clock, Reply
 
 
 class Copy(NamedTuple):
@@ -13,29 +16,33 @@ class Copy(NamedTuple):
 
 
 class LocalTier:
-    """Keeps a fresh reply for its `ms` or for `ttl`, whichever is shorter.
+    """Keeps a fresh reply for its `ms` or for `ttl`, whichever is shorter. A size of 0 is off.
 
     Time counts from before the command was sent. A reply is not kept if this process changed any
     key since then, because it may be older than the change.
     """
 
-    def __init__(self, size: int, ttl: float) -> None:
-        self._copies: TLRUCache[str, Copy] = TLRUCache(size, lambda _, copy, __: copy.expires)
+    def __init__(self, size: int, ttl: float, clock: Clock) -> None:
+        self.on = size > 0
+        self._copies: TLRUCache[str, Copy] = TLRUCache(size, lambda _, c, __: c.expires, clock)
         self._ttl = ttl
-        self._changed = 0.0
+        self._clock = clock
+        self._changed = -math.inf
         self._lock = threading.Lock()
 
     def get(self, key: str) -> Copy | None:
         with self._lock:
             return self._copies.get(key)
 
-    def keep(self, key: str, data: bytes | None, ms: int, sent: float) -> None:
-        life = self._ttl if ms < 0 else min(self._ttl, ms / 1000)
+    def keep(self, key: str, reply: Reply, sent: float) -> None:
+        life = self._ttl if reply.ms < 0 else min(self._ttl, reply.ms / 1000)
         with self._lock:
-            if sent > self._changed:
-                self._copies[key] = Copy(data, sent + life)
+            if self.on and sent > self._changed:
+                self._copies[key] = Copy(reply.data, sent + life)
 
-    def forget(self, key: str) -> None:
-        with self._lock:
-            self._changed = monotonic()
-            self._copies.pop(key, None)
+    def forget(self, keys: Iterable[str]) -> None:
+        if self.on:
+            with self._lock:
+                self._changed = self._clock()
+                for key in keys:
+                    self._copies.pop(key, None)

@@ -1,0 +1,111 @@
+"""A decorated loader, and the calls on its keys."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+
+from . import _checks as checks
+from ._engine import Engine
+from ._keys import item_template, key_template
+from ._options import Guard
+from ._policy import Policy
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+T_co = TypeVar("T_co", covariant=True)
+B_co = TypeVar("B_co", covariant=True)
+
+
+class Cached(Protocol[P, T_co, B_co]):
+    """What `cached` makes of a function. Each of its calls takes that function's arguments."""
+
+    __name__: str
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+
+    def key(self, *args: P.args, **kwargs: P.kwargs) -> str:
+        """The key, without the shield's prefix."""
+
+    def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> B_co:
+        """See `Shield.invalidate`."""
+
+    def refresh(self, *args: P.args, **kwargs: P.kwargs) -> B_co:
+        """See `Shield.refresh`."""
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+
+    @overload
+    def __get__(
+        self: "Cached[Concatenate[Any, Q], T_co, B_co]", instance: object, owner: type, /
+    ) -> "Cached[Q, T_co, B_co]": ...
+
+
+class _Cached(partial[Any]):
+    """A `partial`, because `inspect` sees through one to whether the function is async.
+
+    A function with attributes would not do: on a method, they would not be given `self`.
+    """
+
+    __qualname__: str
+    calls: dict[str, Callable[..., Any]]
+
+    def key(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.calls["key"](*self.args, *args, **kwargs)
+
+    def invalidate(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.calls["invalidate"](*self.args, *args, **kwargs)
+
+    def refresh(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.calls["refresh"](*self.args, *args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "_Cached":
+        if instance is None or self.args:
+            return self
+        bound = _Cached(self.func, instance)
+        vars(bound).update(vars(self), __wrapped__=MethodType(vars(self)["__wrapped__"], instance))
+        return bound
+
+    def __reduce__(self) -> Any:
+        """By name, as a function or a method is pickled."""
+        return (getattr, (self.args[0], vars(self)["__name__"])) if self.args else self.__qualname__
+
+
+def decorate(
+    engine: Callable[[], Engine],
+    expose: Callable[[Callable[..., Coroutine[Any, Any, Any]]], Callable[..., Any]],
+    key: str | Callable[..., str],
+    options: Mapping[str, Any],
+    function: Callable[..., Any],
+) -> Any:
+    """`expose` turns one of the engine's calls into what the shield's users call."""
+    policy = engine().policy(options)
+    policy.require_ttl()
+    checks.function("what cached decorates", function)
+    name = key if callable(key) else key_template(checks.text("the key template", key), function)
+    policy_of = _with_guard(policy, function)
+
+    def get(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        loader = partial(function, *args, **kwargs)
+        return engine().get_or_load(name(*args, **kwargs), loader, policy_of(*args, **kwargs))
+
+    def refresh(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, bool]:
+        return engine().refresh(name(*args, **kwargs), partial(function, *args, **kwargs), policy)
+
+    async def invalidate(*args: Any, **kwargs: Any) -> bool:
+        return bool(await engine().invalidate([name(*args, **kwargs)], None, None))
+
+    cached = _Cached(expose(get))
+    update_wrapper(cached, function)
+    cached.calls = {"key": name, "invalidate": expose(invalidate), "refresh": expose(refresh)}
+    return cached
+
+
+def _with_guard(policy: Policy, function: Callable[..., Any]) -> Callable[..., Policy]:
+    """The policy for each call's arguments, since a guard's item is a template too."""
+    guard = policy.guard
+    if guard is None or not isinstance(guard.item, str):
+        return lambda *_, **__: policy
+    item = item_template(guard.item, function)
+    return lambda *args, **kwargs: policy._replace(guard=Guard(guard.filter, item(*args, **kwargs)))

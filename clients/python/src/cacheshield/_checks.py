@@ -1,0 +1,42 @@
+"""Checks of users' input. Each returns what it was given, and its error names the input."""
+
+from collections.abc import Collection, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def count(name: str, value: object, least: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be a whole number from {least}, not {value!r}")
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    return value
+
+
+def function(name: str, value: T) -> T:
+    if not callable(value):
+        raise TypeError(f"{name} must be a function, not {type(value).__name__}")
+    return value
+
+
+def distinct_keys(keys: Iterable[str]) -> list[str]:
+    if isinstance(keys, str):
+        raise TypeError("keys must be a collection of keys, not one string")
+    return list(dict.fromkeys(text("a key", key) for key in keys))
+
+
+def known(options: Iterable[str], names: Collection[str]) -> None:
+    for name in options:
+        if name not in names:
+            raise TypeError(f"unknown option {name!r}")

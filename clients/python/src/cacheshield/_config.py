@@ -1,0 +1,37 @@
+"""A shield's settings, checked. Times are in seconds."""
+
+from typing import Any
+
+from . import _checks as checks
+from ._durations import MILLISECOND, seconds
+from ._events import Reporter
+from ._options import Around, Settings
+from ._policy import Policies
+
+
+class Config:
+    def __init__(self, settings: Settings) -> None:
+        rest: dict[str, Any] = dict(settings)
+
+        def count(name: str, default: int, least: int) -> int:
+            return checks.count(name, rest.pop(name, default), least)
+
+        def time(name: str, default: float) -> float:
+            return seconds(name, rest.pop(name, default), MILLISECOND)
+
+        def hook(name: str) -> Any:
+            return None if (given := rest.pop(name, None)) is None else checks.function(name, given)
+
+        self.prefix = checks.text("prefix", rest.pop("prefix", ""))
+        self.around_background: Around | None = hook("around_background")
+        self.wait_connections = count("wait_connections", 4, 0)
+        self.background_loads = count("background_loads", 16, 1)
+        self.direct_loads = count("direct_loads", 8, 1)
+        self.pending_invalidations = count("pending_invalidations", 10_000, 0)
+        self.redis_timeout = time("redis_timeout", 2)
+        self.breaker_failures = count("breaker_failures", 3, 1)
+        self.breaker_cooldown = time("breaker_cooldown", 2)
+        self.local_size = count("local_size", 0, 0)
+        self.local_ttl = time("local_ttl", 1)
+        self.report = Reporter(hook("on_event"))
+        self.policies = Policies(rest)

@@ -1,0 +1,151 @@
+"""A store in memory, for users' tests. It has no waiting, limits, jitter or early refresh."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from ._call import FAILED, HIT, MISS, NULL, STALE, Call, Clock, Grant, Reply
+from ._store import Fill, Invalidation, WireItem
+
+_NULL_TTL = 30.0
+"""The server's default."""
+
+
+class _Entry(NamedTuple):
+    data: bytes | None
+    fresh_until: float
+    gone_at: float
+
+
+class _Filters:
+    """Exact sets, so a test never meets a false positive."""
+
+    def __init__(self) -> None:
+        self._trusted: dict[str, set[bytes]] = {}
+        self._building: dict[str, set[bytes]] = {}
+
+    async def add(self, name: str, items: Sequence[WireItem]) -> None:
+        for sets in (self._trusted, self._building):
+            sets.get(name, set()).update(map(_bytes, items))
+
+    async def rejects(self, name: str, items: Sequence[WireItem]) -> list[bool]:
+        known = self._trusted.get(name)
+        return [known is not None and _bytes(item) not in known for item in items]
+
+    async def is_trusted(self, name: str) -> bool:
+        return name in self._trusted
+
+    async def begin(self, name: str, error_rate: float, capacity: int, timeout: float) -> bytes:
+        self._building[name] = set()
+        return b"build"
+
+    async def commit(self, name: str, token: bytes) -> bool:
+        self._trusted[name] = self._building.pop(name)
+        return True
+
+
+class FakeStore:
+    def __init__(self, clock: Clock) -> None:
+        self.filters = _Filters()
+        self._clock = clock
+        self._entries: dict[str, _Entry] = {}
+        self._tokens: dict[str, set[bytes]] = {}
+        """Those that can still fill."""
+        self._backoffs: dict[str, float] = {}
+        self._holds: dict[str, float] = {}
+        self._serials = itertools.count()
+
+    def guards(self, call: Call, key: str) -> bool:
+        return False
+
+    async def read(self, call: Call, key: str) -> Reply:
+        reply = self._look(key, call.read.fresh)
+        if reply.state in (HIT, NULL) and not call.read.refresh:
+            return reply
+        if (until := self._backoffs.get(key, -math.inf)) > self._clock():
+            return Reply(FAILED, ms=self._ms(until)) if reply.state == MISS else reply
+        tokens = self._tokens.setdefault(key, set())
+        if tokens and reply.state != MISS:
+            return reply
+        tokens.add(token := b"%d" % next(self._serials))
+        call.grants[key] = Grant(reply := reply._replace(token=token))
+        return reply
+
+    async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
+        return {key: await self.read(call, key) for key in keys}
+
+    async def wait(self, call: Call, key: str, last: Reply) -> Reply:
+        return await self.read(call, key)
+
+    async def peek(self, keys: Sequence[str], fresh: bool, timeout: float) -> dict[str, Reply]:
+        return {key: self._look(key, fresh) for key in keys}
+
+    def holding(self, call: Call, keys: Sequence[str]) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    async def fill(self, call: Call, fills: Mapping[str, Fill]) -> dict[str, bool | Exception]:
+        stored: dict[str, bool | Exception] = {key: self._use(call, key) for key in fills}
+        for key in filter(stored.get, fills):
+            await self.put(key, fills[key], 0)
+        return stored
+
+    async def release(self, call: Call, keys: Collection[str], backoff: float = 0) -> None:
+        for key in keys:
+            if self._use(call, key):
+                self._backoffs[key] = self._clock() + backoff
+
+    async def put(self, key: str, fill: Fill, timeout: float) -> None:
+        now, hold = self._clock(), self._holds.get(key, -math.inf)
+        last = hold if hold > now else math.inf
+        fresh_until = min(now + (fill.life.ttl or _NULL_TTL), last)
+        gone_at = min(fresh_until + (fill.life.stale or 0), last)
+        self._void(key)
+        self._entries[key] = _Entry(fill.data, fresh_until, gone_at)
+
+    async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
+        return {key: self._invalidate(key, request) for key, request in keys.items()}
+
+    async def close(self) -> None:
+        """There is nothing to close."""
+
+    def abandon(self) -> None:
+        """There is nothing to share with a parent."""
+
+    def _invalidate(self, key: str, request: Invalidation) -> bool:
+        now, held = self._clock(), self._look(key, False)
+        if request.if_equal not in (None, held.data):
+            return False
+        self._void(key)
+        self._holds[key] = max(self._holds.get(key, now), now + request.hold)
+        if (entry := self._entries.pop(key, None)) is not None and entry.data is not None:
+            self._entries[key] = _Entry(entry.data, now, min(entry.gone_at, now + request.stale))
+        return held.state != MISS
+
+    def _look(self, key: str, fresh: bool) -> Reply:
+        now, entry = self._clock(), self._entries.get(key)
+        if entry is not None and now < entry.fresh_until:
+            state = NULL if entry.data is None else HIT
+            return Reply(state, entry.data, ms=self._ms(entry.fresh_until))
+        if entry is not None and now < entry.gone_at and not fresh:
+            return Reply(STALE, entry.data, ms=self._ms(entry.gone_at))
+        return Reply(MISS)
+
+    def _use(self, call: Call, key: str) -> bool:
+        """Whether the call's token was still good."""
+        token, tokens = call.grants.pop(key).reply.token or b"", self._tokens.get(key, set())
+        good = token in tokens
+        tokens.discard(token)
+        return good
+
+    def _void(self, key: str) -> None:
+        self._tokens.pop(key, None)
+        self._backoffs.pop(key, None)
+
+    def _ms(self, end: float) -> int:
+        return -1 if end == math.inf else math.ceil((end - self._clock()) * 1000)
+
+
+def _bytes(item: WireItem) -> bytes:
+    return item if isinstance(item, bytes) else str(item).encode()

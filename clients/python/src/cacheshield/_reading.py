@@ -1,0 +1,227 @@
+"""The read loop: serve what is there, load what was granted, wait for the rest.
+
+A call never waits while it holds a lease, so overlapping batches can't block each other.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._background import Background
+from ._call import DOWN, FAILED, HIT, MISS, NULL, STALE, Call, Reply
+from ._config import Config
+from ._direct import Direct
+from ._errors import OriginFailedError
+from ._events import EventName, log
+from ._invalidations import Invalidations
+from ._loading import Loading
+from ._local import LocalTier
+from ._store import Invalidation, Store
+
+_SERVED: dict[bytes, EventName] = {HIT: "hit", STALE: "stale", NULL: "null"}
+
+
+@dataclass(slots=True)
+class _Round:
+    """What one round of replies asks of a call, key by key."""
+
+    load: list[str] = field(default_factory=list)
+    reload: list[str] = field(default_factory=list)
+    """Their old values are at hand."""
+    direct: list[str] = field(default_factory=list)
+    discard: dict[str, Invalidation] = field(default_factory=dict)
+    wait: dict[str, Reply] = field(default_factory=dict)
+    failure: Exception | None = None
+
+
+def backing_off(key: str, reply: Reply) -> OriginFailedError:
+    return OriginFailedError(f"the last load of {key!r} failed; the next is in {reply.ms} ms")
+
+
+class Reading:
+    def __init__(
+        self,
+        store: Store,
+        local: LocalTier,
+        invalidations: Invalidations,
+        loading: Loading,
+        background: Background,
+        direct: Direct,
+        config: Config,
+    ) -> None:
+        self._store = store
+        self._local = local
+        self._invalidations = invalidations
+        self._loading = loading
+        self._background = background
+        self._direct = direct
+        self._report = config.report
+
+    async def one(self, call: Call, key: str) -> Any:
+        """A plain hit is served here. It costs little more than GET only if it touches little."""
+        if self._local.on or self._invalidations.pending:
+            return (await self.many(call, [key]))[key]
+        reply = await self._store.read(call, key)
+        if reply.state == HIT and reply.token is None:
+            try:
+                value = call.policy.codec.decode(reply.data)  # type: ignore[arg-type]
+            except Exception:
+                pass  # The loop below meets the error again, and reloads.
+            else:
+                self._report("hit", key)
+                return value
+        return (await self.many(call, [key], {key: reply}))[key]
+
+    async def many(
+        self, call: Call, keys: Sequence[str], replies: dict[str, Reply] | None = None
+    ) -> dict[str, Any]:
+        """Every key's value. `replies` are those of a first read, if one has been made."""
+        values = self._copies(call, keys)
+        try:
+            await self._resolve(call, keys, replies or {}, values)
+        except Exception:
+            if not await self._fall_back(call, keys, values):
+                raise
+        return values
+
+    async def peek(self, call: Call, keys: Sequence[str], failed: bool = False) -> dict[str, Any]:
+        """The values that need no load. Once one has `failed`, any stale value will do."""
+        values = self._copies(call, keys)
+        keys = [k for k in keys if k not in values and not self._invalidations.is_pending(k)]
+        sent, fresh = call.clock(), call.read.fresh and not failed
+        for key, reply in (await self._store.peek(keys, fresh, call.policy.timeout)).items():
+            if reply.state in _SERVED and (failed or _is_servable(call, reply)):
+                self._serve(call, key, reply, sent, values)
+        return values
+
+    async def _resolve(
+        self, call: Call, keys: Sequence[str], replies: dict[str, Reply], values: dict[str, Any]
+    ) -> None:
+        discarded: set[str] = set()
+        while keys := [key for key in keys if key not in values]:
+            # A reply that is at hand may have been asked for long ago, so it gets no local copy.
+            sent = -math.inf if replies else call.clock()
+            try:
+                replies |= await self._read(call, [key for key in keys if key not in replies])
+                todo = self._sort(call, replies, sent, values, discarded)
+                await self._load(call, todo, values)
+            finally:
+                if call.grants:
+                    await self._store.release(call, list(call.grants))
+            if todo.failure is not None:
+                raise todo.failure
+            if todo.direct:
+                values |= await self._direct.load(call, todo.direct)
+            if todo.discard:
+                await self._store.invalidate(todo.discard)
+                discarded.update(todo.discard)
+            replies = {}
+            for key, reply in todo.wait.items():
+                self._report("wait", key)
+                call.waited = True
+                replies = {key: await self._store.wait(call, key, reply)}
+                break
+
+    async def _read(self, call: Call, keys: list[str]) -> dict[str, Reply]:
+        replies = {key: Reply(DOWN) for key in keys if self._invalidations.is_pending(key)}
+        if not (keys := [key for key in keys if key not in replies]):
+            return replies
+        if call.batch:
+            return replies | await self._store.read_many(call, keys)
+        return {keys[0]: await self._store.read(call, keys[0])}
+
+    def _sort(
+        self,
+        call: Call,
+        replies: dict[str, Reply],
+        sent: float,
+        values: dict[str, Any],
+        discarded: set[str],
+    ) -> _Round:
+        """Serves what can be served, and says what the other keys need."""
+        todo = _Round()
+        for key, reply in replies.items():
+            granted = reply.token is not None
+            if reply.state == DOWN:
+                todo.direct.append(key)
+            elif reply.state == FAILED:
+                todo.failure = backing_off(key, reply)
+            elif reply.state not in _SERVED and reply.state != MISS:
+                todo.wait[key] = reply
+            elif _is_servable(call, reply) and self._serve(call, key, reply, sent, values):
+                if granted:
+                    todo.reload.append(key)
+            elif granted:
+                todo.load.append(key)
+            elif not _is_servable(call, reply):
+                call.read = call.read._replace(fresh=True)
+            elif key in discarded:
+                # Other code keeps storing what this code can't read. Neither may starve the other.
+                todo.direct.append(key)
+            else:
+                todo.discard[key] = Invalidation(if_equal=reply.data)
+        return todo
+
+    async def _load(self, call: Call, todo: _Round, values: dict[str, Any]) -> None:
+        patience = call.policy.background
+        if todo.reload and patience is not None:
+            values |= await self._background.reload(call, todo.reload, patience)
+            todo.reload = []
+        if not (keys := todo.load + todo.reload):
+            return
+        try:
+            values |= await self._loading.load(call, keys)
+        except Exception:
+            if todo.load:
+                raise
+            log.warning(
+                "the reload of %r failed, so its old value is served", keys[0], exc_info=True
+            )
+
+    def _serve(
+        self, call: Call, key: str, reply: Reply, sent: float, values: dict[str, Any]
+    ) -> bool:
+        """False if the value can't be read."""
+        try:
+            values[key] = call.decode(reply.data)
+        except Exception as error:
+            self._report("unreadable", key, error)
+            return False
+        self._report(_SERVED[reply.state], key)
+        if reply.token is None and reply.state != STALE:
+            self._local.keep(key, reply, sent)
+        return True
+
+    def _copies(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        if not self._local.on or call.outer is not None:
+            return values
+        for key in keys:
+            if (copy := self._local.get(key)) is not None:
+                try:
+                    values[key] = call.decode(copy.data)
+                except Exception:
+                    self._local.forget([key])
+                else:
+                    self._report("local_hit", key)
+        return values
+
+    async def _fall_back(self, call: Call, keys: Sequence[str], values: dict[str, Any]) -> bool:
+        """Serves old values in an error's place, if `stale_if_error` has kept all that it needs."""
+        if not call.policy.falls_back or call.outer is not None:
+            return False
+        lacking = [key for key in keys if key not in values]
+        values |= await self.peek(call, lacking, failed=True)
+        if served := all(key in values for key in lacking):
+            log.warning(
+                "%r could not be loaded, so its old value is served", lacking[0], exc_info=True
+            )
+        return served
+
+
+def _is_servable(call: Call, reply: Reply) -> bool:
+    """False for a miss, and for a stale value that is kept only for errors."""
+    if reply.state == STALE:
+        return (math.inf if reply.ms < 0 else reply.ms / 1000) > call.policy.errors_only
+    return reply.state != MISS

@@ -1,0 +1,94 @@
+"""Sends commands over the link, and keeps track of which primaries are down."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._call import Clock
+from .._config import Config
+from .._errors import ShieldTimeoutError, UnavailableError
+from .._events import log
+from .._link import Crowded, Late, Link, Outage, OutOfMemory
+from .breaker import Breaker
+from .commands import Command
+
+
+def is_full(answer: object) -> bool:
+    """Whether the server refused for memory."""
+    return isinstance(answer, UnavailableError) and isinstance(answer.__cause__, OutOfMemory)
+
+
+class Sender:
+    def __init__(self, link: Link, clock: Clock, config: Config) -> None:
+        self._link = link
+        self._prefix = config.prefix
+        self._report = config.report
+        self._timeout = config.redis_timeout
+        self._breaker = Breaker(config.breaker_failures, config.breaker_cooldown, clock)
+
+    def admits(self, command: Command) -> bool:
+        """False while the primary's breaker is open, apart from one probe now and then."""
+        return not self._breaker.troubled or self._breaker.admits(self._link.primary(command.key))
+
+    async def send(self, command: Command, timeout: float | None = None) -> Any:
+        """Raises `UnavailableError` in an outage, or `ShieldTimeoutError` after a short timeout."""
+        key, args = command
+        try:
+            answer = await self._link.send(key, args, min(self._timeout, timeout or self._timeout))
+        except Exception as error:
+            if (explained := self._explain(key, error, timeout)) is error:
+                raise
+            raise explained from error
+        if self._breaker.troubled:
+            self._succeeded(key)
+        return answer
+
+    async def send_all(
+        self, commands: Sequence[Command], timeout: float | None = None
+    ) -> list[Any]:
+        """A reply or an exception for each."""
+        if not commands:
+            return []
+        answers = await self._link.send_all(commands, min(self._timeout, timeout or self._timeout))
+        # One failure of a round trip is one failure, however many commands it carried.
+        explained: dict[int, Exception] = {}
+        for at, ((key, _), answer) in enumerate(zip(commands, answers, strict=True)):
+            if isinstance(answer, Exception):
+                if id(answer) not in explained:
+                    explained[id(answer)] = self._explain(key, answer, timeout)
+                answers[at] = explained[id(answer)]
+            elif self._breaker.troubled:
+                self._succeeded(key)
+        return answers
+
+    def _succeeded(self, key: str) -> None:
+        if self._breaker.succeeded(primary := self._link.primary(key)):
+            log.warning("%s is back", _name(primary))
+            self._report("breaker_closed", key.removeprefix(self._prefix))
+
+    def _explain(self, key: str, error: Exception, timeout: float | None) -> Exception:
+        """The error to raise for one of the link's. An outage counts towards the breaker."""
+        primary, key = self._link.primary(key), key.removeprefix(self._prefix)
+        if isinstance(error, Crowded) and timeout is not None:
+            return ShieldTimeoutError(f"no free connection for {key!r} before the timeout")
+        # A caller in a hurry proves no outage, unless Redis stays silent for one after another.
+        if (
+            isinstance(error, Late)
+            and error.timeout < self._timeout
+            and self._breaker.silence(primary, error.timeout) < self._timeout
+        ):
+            return ShieldTimeoutError(f"Redis did not answer for {key!r} before the timeout")
+        self._report("redis_error", key, error)
+        if not isinstance(error, Outage | OutOfMemory | Crowded):
+            return error
+        # A server that is full still serves hits, so its breaker stays closed.
+        if isinstance(error, Outage) and self._breaker.failed(primary):
+            log.warning("%s is unavailable, so its keys load directly: %s", _name(primary), error)
+            self._report("breaker_open", key, error)
+        trouble = "out of memory" if isinstance(error, OutOfMemory) else "unavailable"
+        explained = UnavailableError(f"Redis is {trouble}: {error}")
+        explained.__cause__ = error
+        return explained
+
+
+def _name(primary: str) -> str:
+    return f"Redis at {primary}" if primary else "Redis"

@@ -1,0 +1,82 @@
+"""The seam between the read loop and whatever holds the cache: a server, or the fake for tests.
+
+Keys and filter names cross it without their prefix. Times are in seconds.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from ._call import Call, Reply
+from ._policy import Life
+
+WireItem = str | bytes | int
+
+
+class Fill(NamedTuple):
+    data: bytes | None
+    """None for a negative entry."""
+    life: Life
+
+
+class Invalidation(NamedTuple):
+    stale: float = 0
+    hold: float = 0
+    if_equal: bytes | None = None
+    """Only while the key holds these bytes."""
+
+
+class Filters(Protocol):
+    """Each call but `rejects` raises `UnavailableError` in an outage."""
+
+    async def add(self, name: str, items: Sequence[WireItem]) -> None: ...
+
+    async def rejects(self, name: str, items: Sequence[WireItem]) -> list[bool]:
+        """Whether each item is ruled out. A filter that can't be reached rejects nothing."""
+
+    async def is_trusted(self, name: str) -> bool: ...
+
+    async def begin(self, name: str, error_rate: float, capacity: int, timeout: float) -> bytes:
+        """Starts a build, and returns its token."""
+
+    async def commit(self, name: str, token: bytes) -> bool: ...
+
+
+class Store(Protocol):
+    """A read answers `DOWN` in an outage, and puts any token that it gets in the call's grants."""
+
+    @property
+    def filters(self) -> Filters: ...
+
+    def guards(self, call: Call, key: str) -> bool:
+        """Whether the read of this key asks the call's filter itself."""
+
+    async def read(self, call: Call, key: str) -> Reply: ...
+
+    async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]: ...
+
+    async def wait(self, call: Call, key: str, last: Reply) -> Reply:
+        """The first reply after `last` that needs no more waiting."""
+
+    async def peek(self, keys: Sequence[str], fresh: bool, timeout: float) -> dict[str, Reply]:
+        """What the keys hold. It takes no lease."""
+
+    def holding(self, call: Call, keys: Sequence[str]) -> AbstractContextManager[None]:
+        """Keeps the keys' leases alive, until the call's deadline at most."""
+
+    async def fill(self, call: Call, fills: Mapping[str, Fill]) -> dict[str, bool | Exception]:
+        """Uses the keys' grants. Says whether each value was stored."""
+
+    async def release(self, call: Call, keys: Collection[str], backoff: float = 0) -> None:
+        """Gives the keys' grants up. If the server can't be told, they run out."""
+
+    async def put(self, key: str, fill: Fill, timeout: float) -> None:
+        """A fill with no token."""
+
+    async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
+        """Says whether each key held anything."""
+
+    async def close(self) -> None: ...
+
+    def abandon(self) -> None:
+        """For a forked child, which must leave its parent's connections alone."""

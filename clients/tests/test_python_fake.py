@@ -1,0 +1,124 @@
+"""cacheshield.testing, and what is quickest shown on its clock."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from servers import PATIENCE, ROOT
+
+from cacheshield import Guard, OriginFailedError
+from cacheshield.testing import AsyncFakeShield, FakeShield
+
+
+def fail() -> None:
+    raise ConnectionError
+
+
+def test_values_expire_on_the_tests_clock() -> None:
+    shield = FakeShield(ttl="1m", stale="1m")
+    assert [shield.get_or_load("k", lambda at=at: (at,)) for at in (1, 2)] == [[1], [1]]
+    shield.clock.advance("60s")
+    assert (shield.get("k"), shield.get("k", "miss", fresh=True)) == ([1], "miss")
+    assert shield.get_or_load("k", lambda: 3) == 3
+    shield.clock.advance("2m")
+    assert shield.get("k", "miss") == "miss"
+
+
+def test_absence_and_failure_are_remembered() -> None:
+    shield = FakeShield(ttl=60, null_ttl=5, backoff=2)
+    assert [shield.get_or_load("absent", load) for load in (lambda: None, fail)] == [None, None]
+    with pytest.raises(ConnectionError):
+        shield.get_or_load("failing", fail)
+    with pytest.raises(OriginFailedError):
+        shield.get_or_load("failing", lambda: 1)
+    shield.clock.advance(5)
+    assert [shield.get_or_load(key, lambda: 1) for key in ("absent", "failing")] == [1, 1]
+
+
+def test_an_invalidation_voids_a_load_and_a_hold_shortens_the_next() -> None:
+    shield = FakeShield(ttl=60)
+    assert shield.get_or_load("k", lambda: [shield.invalidate("k", hold=5)]) == [False]
+    assert shield.get_or_load("k", lambda: 2) == 2
+    shield.clock.advance(5)
+    assert shield.get("k") is None
+
+
+def test_stale_and_stale_if_error_each_have_their_window() -> None:
+    shield = FakeShield(ttl=10, stale=10, stale_if_error=100, background=True, backoff=0)
+    shield.set("k", "first")
+    shield.clock.advance(19)
+    assert shield.get_or_load("k", lambda: "second") == "first"
+    shield.close()
+    shield.clock.advance(21)
+    assert (shield.get("k"), shield.get_or_load("k", fail)) == (None, "second")
+    assert shield.get_or_load("k", lambda: "third") == "third"
+    shield.clock.advance(110)
+    with pytest.raises(ConnectionError):
+        shield.get_or_load("k", fail)
+
+
+def test_a_background_load_gives_its_place_back_at_its_deadline() -> None:
+    shield, end = FakeShield(ttl=1, stale="1h", background_loads=1), threading.Event()
+    shield.set("hung", "old")
+    shield.set("next", "old")
+    shield.clock.advance(1)
+    assert shield.get_or_load("hung", end.wait, background=True) == "old"
+    assert shield.get_or_load("next", lambda: "new", background=PATIENCE) == "old"
+    shield.clock.advance(30)
+    assert shield.get_or_load("next", lambda: "new", background=PATIENCE) == "new"
+    end.set()
+
+
+def test_the_async_fake_has_batches_and_guards() -> None:
+    shield = AsyncFakeShield(ttl=60)
+
+    async def load(keys: list[str]) -> dict[str, str]:
+        return {key: key.upper() for key in keys}
+
+    async def main() -> None:
+        assert await shield.rebuild_filter("ids", lambda: ["a"], capacity=10)
+        found = await shield.get_many(["ab", "a"], load, guard=Guard("ids", str))
+        assert found == {"ab": None, "a": "A"}
+        shield.clear()
+        assert await shield.get("a") is None
+
+    asyncio.run(main())
+
+
+USERS_CODE = """
+from typing import assert_type
+from cacheshield import AsyncShield, Guard, Shield
+
+def threads(shield: Shield) -> None:
+    assert_type(shield.get_or_load("k", lambda: 1, ttl=1), int)
+    assert_type(shield.get_or_load("k", lambda: 1, missing=KeyError), int | None)
+
+    class Shop:
+        @shield.cached("{item}", guard=Guard("ids", "{item}"))
+        def price(self, item: str) -> int: return 1
+
+    assert_type(Shop().price("tea"), int | None)
+    assert_type(Shop().price.invalidate("tea"), bool)
+
+async def tasks(shield: AsyncShield) -> None:
+    @shield.cached("{n}", ttl=1)
+    async def square(n: int) -> int: return n * n
+
+    assert_type(await square(2), int)
+    assert_type(await square.refresh(2), bool)
+    square.key("two")  # type: ignore[arg-type]
+"""
+
+
+def test_none_is_in_a_results_type_only_if_it_can_come(tmp_path: Path) -> None:
+    mypy = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path, "--warn-unused-ignores"]
+    checked = subprocess.run(
+        [*mypy, "--follow-imports=silent", "-c", USERS_CODE],
+        cwd=ROOT / "clients/python/src",
+        capture_output=True,
+        text=True,
+    )
+    assert checked.returncode == 0, checked.stdout
