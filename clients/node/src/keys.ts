@@ -91,9 +91,9 @@ function read({ about, path }: Field, args: readonly unknown[]): unknown {
   let value: unknown = args;
   for (const name of path) {
     if (typeof value !== "object" || value === null) {
+      const hint = Object.is(value, args[0]) ? "; the first argument itself is {0}" : "";
       throw new TypeError(
-        `${about} needs an object with the property ${name}, not ${kindOf(value)};` +
-          " the first argument itself is {0}",
+        `${about} needs an object with the property ${name}, not ${kindOf(value)}${hint}`,
       );
     }
     value = (value as Record<string, unknown>)[name];

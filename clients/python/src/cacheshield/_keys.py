@@ -34,7 +34,8 @@ _BINARY = (bytes, bytearray, memoryview)
 _WORDS = frozenset(("None", "True", "False"))
 # The text of a value that isn't a scalar, or the escape of such a text's first character.
 _LOOKALIKE = re.compile(
-    r"""(None|True|False|set\(\)|\[.*\]|\(.*\)|\{.*\}|b'.*'|b".*")\Z|%(25|28|46|4E|54|5B|62|73|7B)""",
+    r"""(None|True|False|set\(\)|\[.*\]|\(.*\)|\{.*\}|b'.*'|b".*")\Z"""
+    r"|%(25|28|46|4E|54|5B|62|73|7B)",
     re.DOTALL,
 )
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -79,11 +80,10 @@ def item_template(template: str, function: Callable[..., Any]) -> Callable[..., 
     """Compiles a guard's template. Nothing is escaped, as the item must match what was added."""
     head, fields = _parse(template)
     signature = inspect.signature(function)
-    check = _call_check(signature)
-    parts = [
-        (_reader(template, field, signature, _item_writer(template, field)), field.after)
-        for field in fields
-    ]
+    check, parts = _call_check(signature), []
+    for field in fields:
+        write: Callable[[Any], str | bytes | int] = _writer(template, field) or item_of
+        parts.append((_reader(template, field, signature, write), field.after))
     bare = not head and len(fields) == 1 and not fields[0].after
 
     def item(*args: Any, **kwargs: Any) -> str | bytes | int:
@@ -235,10 +235,6 @@ def _writer(template: str, field: _Field) -> Callable[[Any], str] | None:
         return format(int(value) if isinstance(value, Integral) else value, spec)
 
     return formatted
-
-
-def _item_writer(template: str, field: _Field) -> Callable[[Any], str | bytes | int]:
-    return _writer(template, field) or item_of
 
 
 def _ending_at_separator(
