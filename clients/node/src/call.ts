@@ -3,7 +3,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "./errors.js";
 import type { Connection } from "./link.js";
-import type { Policy } from "./options.js";
+import type { Policy } from "./policy.js";
+import type { Store } from "./store.js";
 
 type ServerState = "hit" | "stale" | "null" | "miss" | "wait" | "busy" | "failed";
 /** `down` stands for a read that Redis could not answer, and `again` for the `failed` of a `RESHUFFLE`. */
@@ -32,11 +33,16 @@ export interface Grant {
   line?: Connection;
 }
 
-export type AnyLoader = (keys: string[], context: { signal: AbortSignal }) => unknown;
+export interface LoadContext {
+  /** Aborts when the call is aborted or its deadline passes. */
+  signal: AbortSignal;
+}
+
+export type AnyLoader = (keys: string[], context: LoadContext) => unknown;
 
 /** A running loader, as the calls that it makes see it. */
 interface Load {
-  client: object;
+  store: Store;
   keys: Set<string>;
   deadline: number;
   outer: Load | undefined;
@@ -55,11 +61,6 @@ export function replyOf(state: State, data: Buffer | null = null, ms = 0): Reply
   return { state, data, token: null, ms };
 }
 
-export function parseReply(fields: unknown): Reply {
-  const [state, data, token, ms] = fields as [unknown, Buffer | null, Buffer | null, unknown];
-  return { state: (state as Buffer | string).toString() as State, data, token, ms: Number(ms) };
-}
-
 /** Every token that a call receives is in `grants` until it is filled with or released. */
 export class Call {
   readonly began = tick();
@@ -67,17 +68,22 @@ export class Call {
   deadline: number;
   outer: Load | undefined;
   waited = false;
+  /** Whether its reads refuse a stale value. */
+  fresh: boolean;
+  readonly batch: boolean;
 
   constructor(
     readonly policy: Policy,
-    readonly loader: AnyLoader,
-    readonly batch: boolean,
+    private readonly loader?: { load: AnyLoader; batch: boolean },
     readonly signal?: AbortSignal,
   ) {
     const outer = current.getStore();
     // Work that a loader started keeps the loader's context after the load has ended.
     this.outer = outer?.running ? outer : undefined;
     this.deadline = Math.min(performance.now() + policy.timeout, this.outer?.deadline ?? Infinity);
+    // The outer load's result is stored as fresh, so it must not be built from a stale value.
+    this.fresh = policy.fresh || this.outer !== undefined;
+    this.batch = loader?.batch ?? false;
   }
 
   remaining(): number {
@@ -100,6 +106,12 @@ export class Call {
       : new ShieldTimeoutError(`no value for ${quoted(key)} before the timeout`);
   }
 
+  /** Whether the reply is past `stale`, and still there only for `staleIfError`. */
+  isTooOld({ state, ms }: Reply): boolean {
+    const { reserve } = this.policy;
+    return state === "stale" && reserve > 0 && ms >= 0 && ms <= reserve;
+  }
+
   decode(data: Buffer | null): unknown {
     return data && this.policy.codec.decode(data);
   }
@@ -113,22 +125,19 @@ export class Call {
     return replyOf("again", null, Math.min(100, (this.policy.timeout - this.remaining()) / 50));
   }
 
-  refuseRecursion(client: object, key: string): void {
+  refuseRecursion({ client, prefix }: Store, key: string): void {
     for (let load = this.outer; load; load = load.outer) {
-      if (load.running && load.client === client && load.keys.has(key)) {
+      const same = load.store.client === client && load.store.prefix === prefix;
+      if (load.running && same && load.keys.has(key)) {
         throw new RecursiveLoadError(`the loader of ${quoted(key)} asked for that same key`);
       }
     }
   }
 
-  async runLoader(
-    client: object,
-    keys: string[],
-    context: { signal: AbortSignal },
-  ): Promise<unknown> {
+  async runLoader(store: Store, keys: string[], context: LoadContext): Promise<unknown> {
     const { deadline, outer } = this;
     const load = {
-      client,
+      store,
       keys: new Set(keys),
       deadline,
       outer,
@@ -137,7 +146,7 @@ export class Call {
     };
     loadsRunning++;
     try {
-      return await current.run(load, this.loader, [...keys], context);
+      return await current.run(load, this.loader?.load as AnyLoader, [...keys], context);
     } finally {
       load.running = false;
       // While it is enabled, it slows every promise in the process down.
@@ -147,9 +156,10 @@ export class Call {
 
   /** A call of its own, with its own deadline, that takes over these keys' grants. */
   handOver(keys: string[], timeout: number): Call {
-    const heir = new Call({ ...this.policy, guard: undefined }, this.loader, this.batch);
+    const heir = new Call({ ...this.policy, guard: undefined }, this.loader);
     heir.deadline = performance.now() + timeout;
     heir.outer = undefined;
+    heir.fresh = this.fresh;
     for (const key of keys) {
       heir.grants.set(key, this.grants.get(key) as Grant);
       this.grants.delete(key);

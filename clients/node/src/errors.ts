@@ -1,3 +1,5 @@
+import { inspect } from "node:util";
+
 /** The base of every error of this package. */
 export class ShieldError extends Error {
   override name = "ShieldError";
@@ -35,3 +37,12 @@ export class RecursiveLoadError extends ShieldError {
 
 /** A key as messages show it. */
 export const quoted = JSON.stringify;
+
+/** The text of whatever was thrown. */
+export const messageOf = (error: unknown): string => (error as Error)?.message ?? inspect(error);
+
+export function originFailed(key: string, backoff: number): OriginFailedError {
+  return new OriginFailedError(
+    `the last load of ${quoted(key)} failed; the next is in ${backoff} ms`,
+  );
+}

@@ -1,3 +1,5 @@
+import { messageOf, quoted } from "./errors.js";
+
 /** One thing that happened to one key. */
 export interface ShieldEvent {
   name:
@@ -5,6 +7,7 @@ export interface ShieldEvent {
     | "stale"
     | "null"
     | "local_hit"
+    | "unreadable"
     | "wait"
     | "load"
     | "load_failed"
@@ -19,11 +22,34 @@ export interface ShieldEvent {
 
 export type Report = (name: ShieldEvent["name"], key: string, error?: unknown) => void;
 
-/** Calls the hook, and keeps its failures away from the caller. */
-export function reporter(hook: ((event: ShieldEvent) => void) | undefined): Report {
-  if (!hook) return () => {};
-  const warn = (failure: unknown) => process.emitWarning(`the onEvent hook threw: ${failure}`);
+/** `console`, or a logger such as pino's or winston's. */
+export interface Logger {
+  warn(message: string): unknown;
+}
+
+export type Log = (message: string, error?: unknown) => void;
+
+/** Keeps the logger's failures away from the caller. */
+export function logTo(logger: Logger): Log {
+  return (message, error) => {
+    try {
+      logger.warn(`cacheshield: ${message}${error === undefined ? "" : `: ${messageOf(error)}`}`);
+    } catch (failure) {
+      process.emitWarning(`cacheshield's logger threw: ${messageOf(failure)}`);
+    }
+  };
+}
+
+/** Logs the start and end of an outage. Calls the hook, and keeps its failures from the caller. */
+export function reporter(hook: ((event: ShieldEvent) => void) | undefined, log: Log): Report {
+  const warn = (failure: unknown) => log("the onEvent hook threw", failure);
   return (name, key, error) => {
+    if (name === "breaker_open") {
+      log(`Redis is unavailable for ${quoted(key)}, so its primary's keys load directly`, error);
+    } else if (name === "breaker_closed") {
+      log(`Redis is available again for ${quoted(key)}, and its primary's keys are cached`);
+    }
+    if (!hook) return;
     try {
       const result: unknown = hook({ name, key, error });
       if (result instanceof Promise) result.catch(warn);

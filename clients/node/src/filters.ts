@@ -4,20 +4,14 @@
 // its remaining life gives the age of the last build. Unlike `BEGIN NX`, a lease passes on as soon
 // as a builder dies, and no caller can start a build between another's commit and its record of it.
 
-import { Call, parseReply, type Reply } from "./call.js";
+import { BATCH } from "./batches.js";
+import { Call, type Reply } from "./call.js";
+import { type Duration, type Forever, lifetime } from "./durations.js";
 import { quoted, ShieldError } from "./errors.js";
-import type { Leases } from "./leases.js";
-import type { Arg } from "./link.js";
-import {
-  count,
-  type Duration,
-  type Item,
-  itemArg,
-  milliseconds,
-  policyOf,
-  refuseUnknown,
-} from "./options.js";
-import { BATCH, type Server } from "./server.js";
+import { holding } from "./loading.js";
+import type { Item } from "./options.js";
+import { count, itemArg, mustBe, policyOf, refuseUnknown } from "./policy.js";
+import type { Store } from "./store.js";
 import { LATE } from "./timing.js";
 
 const RECORD_LIFE = 3650 * 86_400_000;
@@ -29,28 +23,26 @@ export interface RebuildOptions {
   capacity: number;
   errorRate?: number;
   /** How long a build lasts before the next is due. */
-  every?: Duration | "forever";
+  every?: Duration | Forever;
   /** How long a build may take. */
   timeout?: Duration;
 }
 
-export async function add(server: Server, name: string, items: Items, call?: Call): Promise<void> {
+export async function add(store: Store, name: string, items: Items, call?: Call): Promise<void> {
   if (typeof items === "string" || Buffer.isBuffer(items)) {
     throw new TypeError("items must be a collection of items, not one string");
   }
-  const batch: Arg[] = [];
+  const batch: (string | Buffer)[] = [];
   const flush = async () => {
     if (call && !call.remaining()) throw call.expired(name);
-    const answers = await server.command("CACHE.BF.MADD", name, ...batch.splice(0));
-    for (const answer of answers as unknown[]) if (answer instanceof Error) throw answer;
+    await store.addToFilter(name, batch.splice(0));
   };
   for await (const item of items) if (batch.push(itemArg(item)) === BATCH) await flush();
   if (batch.length > 0) await flush();
 }
 
 export async function rebuild(
-  server: Server,
-  leases: Leases,
+  store: Store,
   name: string,
   scan: () => Items | Promise<Items>,
   { capacity, errorRate = 0.01, every = "forever", timeout = "1h", ...rest }: RebuildOptions,
@@ -59,40 +51,32 @@ export async function rebuild(
   if (!(errorRate > 0 && errorRate < 1)) {
     throw new RangeError(`errorRate must be between 0 and 1, not ${errorRate}`);
   }
-  const oldest = every === "forever" ? Infinity : milliseconds("every", every, 1);
-  const call = new Call(policyOf({}, { ttl: `${RECORD_LIFE}ms`, jitter: 0, timeout }), scan, false);
-  const shape = [`${errorRate}`, `${count("capacity", capacity, 1)}`];
+  if (typeof scan !== "function") throw mustBe("scan", "a function", scan);
+  const oldest = lifetime("every", every, 1);
+  const call = new Call(policyOf({}, { jitter: 0, timeout }));
+  const shape = { errorRate, capacity: count("capacity", capacity, 1) };
   const record = `${name}:built`;
 
   const build = async () => {
-    const limit = ["TIMEOUT", `${call.policy.timeout}ms`];
-    const token = (await server.command("CACHE.BF.BEGIN", name, ...shape, ...limit)) as Arg;
-    await add(server, name, await scan(), call);
-    if (!Number(await server.command("CACHE.BF.COMMIT", name, token))) {
+    const token = await store.beginFilter(name, shape, call.policy.timeout);
+    await add(store, name, await scan(), call);
+    if (!(await store.commitFilter(name, token))) {
       throw new ShieldError(`the build of ${quoted(name)} timed out or was voided before it ended`);
     }
   };
 
   const needed = async ({ state, ms }: Reply) =>
-    state !== "hit" || RECORD_LIFE - ms >= oldest || !(await trusted(server, name));
+    state !== "hit" || RECORD_LIFE - ms >= oldest || !(await store.isTrusted(name));
 
-  if (!(await needed(parseReply(await server.command("CACHE.GET", record))))) return false;
+  if (!(await needed(await store.get(call, record, false)))) return false;
   try {
-    const reply = await server.ask(call, record, "REFRESH");
+    const reply = await store.seize(call, record);
     // Another builder may have finished between the first look and the grant.
     if (!reply.token || !(await needed(reply))) return false;
-    if ((await leases.holding(call, [record], build())) === LATE) throw call.expired(name);
-    await leases.fill(call, record, Buffer.from("true"), call.began);
+    if ((await holding(store, call, [record], build())) === LATE) throw call.expired(name);
+    await store.fill(call, record, { data: Buffer.from("true"), ttl: RECORD_LIFE }, call.began);
     return true;
   } finally {
-    await leases.release(call);
+    await store.release(call);
   }
-}
-
-async function trusted(server: Server, name: string): Promise<boolean> {
-  const info = (await server.command("CACHE.INFO", name)) ?? [];
-  // A map comes as a flat array or as an object, by protocol and client.
-  const fields: unknown[] = Array.isArray(info) ? info : Object.entries(info).flat();
-  const state = fields.findIndex((field, at) => at % 2 === 0 && `${field}` === "state") + 1;
-  return `${fields[state]}` === "trusted";
 }

@@ -1,4 +1,14 @@
-export { bytes, type Codec, json } from "./codec.js";
+export type { Cached } from "./cached.js";
+export {
+  bytes,
+  type Codec,
+  compressed,
+  type JsonCodec,
+  type Jsonified,
+  json,
+  structured,
+} from "./codec.js";
+export type { Duration } from "./durations.js";
 export {
   LimitFullError,
   ModuleMissingError,
@@ -8,8 +18,18 @@ export {
   ShieldTimeoutError,
   UnavailableError,
 } from "./errors.js";
-export type { ShieldEvent } from "./events.js";
+export type { Logger, ShieldEvent } from "./events.js";
 export type { Items, RebuildOptions } from "./filters.js";
 export type { RedisClient } from "./link.js";
-export type { Duration, Guard, Item, Limit, Options, Settings } from "./options.js";
+export type {
+  GetOptions,
+  Guard,
+  InvalidateOptions,
+  Item,
+  Limit,
+  Missing,
+  Options,
+  SetOptions,
+  Settings,
+} from "./options.js";
 export { type BatchLoader, type Loader, Shield } from "./shield.js";

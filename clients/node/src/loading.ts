@@ -1,20 +1,22 @@
 // Running loaders: under a lease, in the background, or directly while Redis is down.
 
-import { inspect } from "node:util";
-import { type Call, tick } from "./call.js";
-import type { Codec } from "./codec.js";
-import { OriginFailedError, quoted, UnavailableError } from "./errors.js";
-import type { Report } from "./events.js";
+import { inspect, types } from "node:util";
+import { type Call, type LoadContext, tick } from "./call.js";
+import { type Codec, isPlain } from "./codec.js";
+import { type Encoded, encode, entryOf, isWorthStoring, meansMissing } from "./entries.js";
+import { OriginFailedError, quoted } from "./errors.js";
+import type { Log, Report } from "./events.js";
 import { Flights } from "./flights.js";
-import type { Leases } from "./leases.js";
-import type { Lines } from "./lines.js";
-import { type Config, DEFAULT_TIMEOUT, guardedItem } from "./options.js";
-import { grouped, type Server } from "./server.js";
-import { LATE, Slots, within } from "./timing.js";
+import type { LocalTier } from "./local.js";
+import type { Around } from "./options.js";
+import { type Config, DEFAULT_TIMEOUT, mustBe } from "./policy.js";
+import type { Entry, Store } from "./store.js";
+import { LATE, LONGEST_TIMER, Slots, within } from "./timing.js";
 
 export type Keys = [string, ...string[]];
 export type Values = Map<string, unknown>;
-type Loaded = Map<string, { value: unknown; data: Buffer | null }>;
+/** A key has no `entry` if nothing is to be stored in it. */
+type Loaded = Map<string, Encoded & { entry?: Entry }>;
 
 /** A loader that is running. Nothing can stop it, so it may go on after its caller has left. */
 interface Run {
@@ -23,6 +25,8 @@ interface Run {
   controller: AbortController;
   /** Whether the loader took its signal. If so, what it returns after an abort may be partial. */
   listens(): boolean;
+  /** Reports the load's failure, once. */
+  fail(error: unknown): void;
 }
 
 export class Loading {
@@ -32,50 +36,47 @@ export class Loading {
   readonly #flights = new WeakMap<Codec, Flights<Loaded | { cause: unknown }>>();
 
   constructor(
-    private readonly server: Server,
-    private readonly leases: Leases,
-    private readonly lines: Lines,
+    private readonly store: Store,
+    private readonly local: LocalTier | undefined,
     private readonly config: Config,
     private readonly report: Report,
+    private readonly log: Log,
   ) {}
 
   /** Loads and fills keys whose grants the call holds. */
-  async load(call: Call, granted: Keys): Promise<Values> {
-    const absent = await this.#rejected(call, granted);
-    await Promise.all([...absent].map((key) => this.leases.fill(call, key, null, 0)));
-    const values: Values = new Map([...absent].map((key) => [key, null]));
-    const keys = granted.filter((key) => !absent.has(key)) as Keys;
-    if (keys.length === 0) return values;
-
+  async load(call: Call, keys: Keys, around?: Around): Promise<Values> {
     call.signal?.throwIfAborted();
-    const run = this.#start(call, keys, "load");
-    const loaded = await this.#await(
-      call,
-      keys,
-      run,
-      this.leases.holding(call, keys, run.loaded),
-    ).catch(async (error) => {
+    const run = this.#start(call, keys, "load", around);
+    const race = holding(this.store, call, keys, run.loaded);
+    const loaded = await this.#await(call, keys, run, race).catch(async (error) => {
       const backoff = call.abandonment();
-      if (call.signal?.aborted) await this.leases.release(call, [...call.grants.keys()], backoff);
+      if (call.signal?.aborted) await this.store.release(call, [...call.grants.keys()], backoff);
       else if (run.controller.signal.aborted) this.#overrun(call.handOver(keys, 0), run, backoff);
       throw error;
     });
     await this.#fill(call, loaded, run.began);
-    for (const [key, { value }] of loaded) values.set(key, value);
-    return values;
+    return new Map([...loaded].map(([key, { value }]) => [key, value]));
   }
 
-  /** Refreshes in the background. Without room, the grants stay for the call to release. */
-  loadLater(call: Call, keys: Keys): void {
-    if (this.#background.size >= this.config.backgroundLoads) return;
-    // A short timeout is for the caller's sake, and must not stop every refresh.
+  /**
+   * Reloads in the background. The result has no values if that fails. Without room there is no
+   * result, and the grants stay for the call to release.
+   */
+  loadLater(call: Call, keys: Keys): Promise<Values> | undefined {
+    if (this.#background.size >= this.config.backgroundLoads) return undefined;
+    // A short timeout is for the caller's sake, and must not stop every reload.
     const heir = call.handOver(keys, Math.max(call.policy.timeout, DEFAULT_TIMEOUT));
+    const around = this.#around();
     // The loader's synchronous part must not delay the caller either.
-    const refresh: Promise<unknown> = new Promise(setImmediate)
-      .then(() => this.load(heir, keys))
-      .catch(() => this.leases.release(heir))
-      .finally(() => this.#background.delete(refresh));
-    this.#background.add(refresh);
+    const reload: Promise<Values> = new Promise(setImmediate)
+      .then(() => this.load(heir, keys, around))
+      .catch((error): Values => {
+        this.log(`the background load of ${quoted(keys[0])} failed`, error);
+        return new Map();
+      })
+      .finally(() => this.#background.delete(reload));
+    this.#background.add(reload);
+    return reload;
   }
 
   /** Loads with no lease and no fill. Callers that arrive during one load share the next. */
@@ -95,8 +96,7 @@ export class Loading {
       await new Promise(setImmediate);
       flight.state = "miss";
       const run = this.#start(call, keys, "direct_load");
-      const free = () => slots.release();
-      run.loaded.then(free, free);
+      void endOf(run, call.remaining()).then(() => slots.release());
       try {
         own = await this.#await(call, keys, run, within(run.loaded, call.remaining(), call.signal));
       } catch (cause) {
@@ -121,27 +121,62 @@ export class Loading {
     await Promise.all(this.#background);
   }
 
-  #start(call: Call, keys: Keys, event: "load" | "direct_load"): Run {
+  /** If the setting can't give a wrapper, the load fails: it must not run without its context. */
+  #around(): Around | undefined {
+    const { aroundBackground } = this.config;
+    if (!aroundBackground) return undefined;
+    try {
+      const around = aroundBackground();
+      if (typeof around === "function") return around;
+      throw mustBe("the result of aroundBackground", "a function", around);
+    } catch (error) {
+      return () => Promise.reject(error);
+    }
+  }
+
+  #start(call: Call, keys: Keys, event: "load" | "direct_load", around?: Around): Run {
     const controller = new AbortController();
-    let listens = false;
+    let [listens, failed] = [false, false];
     const context = {
       get signal() {
         listens = true;
         return controller.signal;
       },
     };
+    const fail = (error: unknown) => {
+      if (!failed) for (const key of keys) this.report("load_failed", key, error);
+      failed = true;
+    };
     const load = async (): Promise<Loaded> => {
       for (const key of keys) this.report(event, key);
       try {
-        const result = await call.runLoader(this.server.link.client, keys, context);
-        const found = call.batch ? byKey(keys, result) : new Map([[keys[0], result]]);
-        return new Map(keys.map((key) => [key, encoded(call.policy.codec, found.get(key))]));
+        const find = () => this.#find(call, keys, context);
+        const found = await (around ? wrapped(around, find) : find());
+        const prepare = (key: string) => {
+          const value = found.get(key);
+          const encoded = encode(call.policy.codec, key, value);
+          if (event === "direct_load" || !isWorthStoring(call.policy, value)) return encoded;
+          return { ...encoded, entry: entryOf(call.policy, value, encoded.data) };
+        };
+        return new Map(keys.map((key) => [key, prepare(key)]));
       } catch (error) {
-        for (const key of keys) this.report("load_failed", key, error);
+        fail(error);
         throw error;
       }
     };
-    return { began: tick(), loaded: load(), controller, listens: () => listens };
+    return { began: tick(), loaded: load(), controller, listens: () => listens, fail };
+  }
+
+  /** What the loader found, by key. */
+  async #find(call: Call, keys: Keys, context: LoadContext): Promise<Values> {
+    let result: unknown;
+    try {
+      result = await call.runLoader(this.store, keys, context);
+    } catch (error) {
+      if (meansMissing(call.policy, error)) return new Map();
+      throw error;
+    }
+    return call.batch ? byKey(keys, result) : new Map([[keys[0], result]]);
   }
 
   /** Aborts the loader's signal if the call ends first. */
@@ -157,18 +192,15 @@ export class Loading {
     });
     if (loaded !== LATE) return loaded;
     const error = call.expired(keys[0]);
+    run.fail(error);
     run.controller.abort(error);
     throw error;
   }
 
   /** A load that passed its deadline keeps what is left of its lease until it ends. */
   #overrun(heir: Call, run: Run, abandonment: number): void {
-    for (const grant of heir.grants.values()) {
-      if (grant.line) this.lines.giveBack(grant.line);
-      grant.line = undefined;
-    }
-    const release = (backoff: number) =>
-      this.leases.release(heir, [...heir.grants.keys()], backoff);
+    this.store.detach(heir);
+    const release = (backoff: number) => this.store.release(heir, [...heir.grants.keys()], backoff);
     void run.loaded.then(
       (loaded) => (run.listens() ? release(abandonment) : this.#fill(heir, loaded, run.began)),
       () => release(run.listens() ? abandonment : heir.policy.backoff),
@@ -176,48 +208,63 @@ export class Loading {
   }
 
   async #fill(call: Call, loaded: Loaded, began: number): Promise<void> {
-    await Promise.all(
-      [...loaded].map(([key, { data }]) => this.leases.fill(call, key, data, began)),
-    );
-  }
-
-  /** Asks the filter where the read couldn't. One that can't be reached rejects nothing. */
-  async #rejected(call: Call, keys: Keys): Promise<Set<string>> {
-    const { guard } = call.policy;
-    const absent = new Set<string>();
-    if (!guard || this.server.guards(call, keys[0])) return absent;
-    for (const batch of grouped(keys, () => 0)) {
-      if (!this.server.admits(guard.filter)) break;
-      const items = batch.map((key) => guardedItem(guard, key));
-      try {
-        const verdicts = await this.server.command("CACHE.BF.CHECK", guard.filter, ...items);
-        for (const [at, key] of batch.entries()) {
-          if (Number((verdicts as unknown[])[at]) === 0) absent.add(key);
-        }
-      } catch (error) {
-        if (!(error instanceof UnavailableError)) throw error;
-      }
-    }
-    for (const key of absent) this.report("null", key);
-    return absent;
+    const fills = [...loaded].map(async ([key, { entry }]) => {
+      await (entry ? this.store.fill(call, key, entry, began) : this.store.release(call, [key]));
+      this.local?.forget(key);
+    });
+    await Promise.all(fills);
   }
 }
 
-function encoded(codec: Codec, value: unknown): { value: unknown; data: Buffer | null } {
-  if (value === null || value === undefined) return { value: null, data: null };
-  const data = codec.encode(value);
-  if (typeof data === "string") return { value, data: Buffer.from(data) };
-  if (data instanceof Uint8Array) return { value, data: Buffer.from(data) };
-  throw new TypeError(`a codec encodes to a string or bytes, not ${inspect(data)}`);
+/**
+ * Keeps the keys' leases while `work` runs, and backs them off if it fails. That stops at the
+ * deadline: a hung loader must not own its key.
+ */
+export async function holding<T>(
+  store: Store,
+  call: Call,
+  keys: string[],
+  work: Promise<T>,
+): Promise<T | typeof LATE> {
+  try {
+    return await within(work, call.remaining(), call.signal).finally(store.keep(call, keys));
+  } catch (error) {
+    if (!call.signal?.aborted) await store.release(call, keys, call.policy.backoff);
+    throw error;
+  }
+}
+
+/** Resolves when the loader ends or `ms` pass, whether or not its caller is still there. */
+function endOf(run: Run, ms: number): Promise<void> {
+  return new Promise((resolve) => {
+    const end = () => {
+      clearTimeout(timer);
+      resolve();
+    };
+    const timer = setTimeout(end, Math.min(ms, LONGEST_TIMER)).unref();
+    run.loaded.then(end, end);
+  });
+}
+
+/** The loader's own outcome, so that a wrapper that drops it can't make the key look absent. */
+async function wrapped(around: Around, find: () => Promise<Values>): Promise<Values> {
+  let found: Promise<Values> | undefined;
+  await around(() => {
+    found = find();
+    // It is awaited below, but perhaps only after it has failed.
+    found.catch(() => {});
+    return found;
+  });
+  if (found) return found;
+  throw new TypeError("the function that aroundBackground returned never called its load");
 }
 
 /** A key that is left out doesn't exist, so a result of the wrong shape must not pass. */
-function byKey(keys: string[], result: unknown): Map<string, unknown> {
-  const plain = result != null && [Object.prototype, null].includes(Object.getPrototypeOf(result));
-  if (!plain && !(result instanceof Map)) {
+function byKey(keys: string[], result: unknown): Values {
+  if (!types.isMap(result) && !isPlain(result)) {
     throw new TypeError("a batch loader returns a Map or a plain object, by key");
   }
-  const found = result instanceof Map ? result : new Map(Object.entries(result as object));
+  const found = types.isMap(result) ? (result as Values) : new Map(Object.entries(result));
   const asked = new Set(keys);
   for (const key of found.keys()) {
     if (!asked.has(key)) {

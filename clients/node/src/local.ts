@@ -1,4 +1,11 @@
 import { LRUCache } from "lru-cache";
+import type { Reply } from "./call.js";
+import type { Clock } from "./store.js";
+
+interface Copy {
+  data: Buffer | null;
+  until: number;
+}
 
 /**
  * The in-process tier. It keeps a fresh reply for its `ms` or for `ttl`, whichever is shorter, and
@@ -8,30 +15,33 @@ import { LRUCache } from "lru-cache";
  * since then, because it may be older than the change.
  */
 export class LocalTier {
-  readonly #copies: LRUCache<string, { data: Buffer | null }>;
-  #changed = 0;
+  readonly #copies: LRUCache<string, Copy>;
+  #changed = -Infinity;
 
   constructor(
     size: number,
     private readonly ttl: number,
+    private readonly clock: Clock,
   ) {
-    // The default resolution caches the clock, which stands still while the event loop is busy.
-    this.#copies = new LRUCache({ max: size, ttl, ttlResolution: 0 });
+    this.#copies = new LRUCache({ max: size });
   }
 
-  get(key: string): { data: Buffer | null } | undefined {
-    return this.#copies.get(key);
+  get(key: string): Copy | undefined {
+    const copy = this.#copies.get(key);
+    if (!copy || this.clock.now() < copy.until) return copy;
+    this.#copies.delete(key);
+    return undefined;
   }
 
-  keep(key: string, data: Buffer | null, ms: number, sent: number): void {
-    if (ms === 0 || sent <= this.#changed) return;
+  keep(key: string, { state, data, ms }: Reply, sent: number): void {
+    if (state === "stale" || ms === 0 || sent <= this.#changed) return;
+    const until = sent + (ms < 0 ? this.ttl : Math.min(this.ttl, ms));
     // A reply is a view of the socket's whole read buffer, which a kept view would keep alive.
-    const copy = { data: data && Buffer.from(data) };
-    this.#copies.set(key, copy, { ttl: ms < 0 ? this.ttl : Math.min(this.ttl, ms), start: sent });
+    this.#copies.set(key, { data: data && Buffer.from(data), until });
   }
 
   forget(key: string): void {
-    this.#changed = performance.now();
+    this.#changed = this.clock.now();
     this.#copies.delete(key);
   }
 }

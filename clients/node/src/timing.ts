@@ -1,7 +1,7 @@
 /** What `within` resolves to when the time passes first. */
 export const LATE = Symbol("late");
 
-const LONGEST_TIMER = 2 ** 31 - 1;
+export const LONGEST_TIMER = 2 ** 31 - 1;
 
 /**
  * Settles as `promise` does, unless `ms` pass or `signal` aborts first.

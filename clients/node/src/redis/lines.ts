@@ -1,4 +1,4 @@
-import type { Connection, Link } from "./link.js";
+import type { Connection, Link } from "../link.js";
 
 const IDLE_LIFE = 30_000;
 

@@ -3,15 +3,16 @@
 // Each key's pilot blocks on a line. Without a free line it asks again when the server's hint says.
 // The server decides who loads next and who gets a voided fill.
 
+import { type Call, type Reply, tick } from "../call.js";
+import type { Report } from "../events.js";
+import { type Flight, Flights } from "../flights.js";
+import type { Command } from "../link.js";
+import type { Config } from "../policy.js";
+import { LATE, within } from "../timing.js";
 import { Breaker } from "./breaker.js";
-import { type Call, parseReply, type Reply, tick } from "./call.js";
-import type { Report } from "./events.js";
-import { type Flight, Flights } from "./flights.js";
+import * as commands from "./commands.js";
 import { Lines } from "./lines.js";
-import type { Command } from "./link.js";
-import type { Config } from "./options.js";
 import type { Server } from "./server.js";
-import { LATE, within } from "./timing.js";
 
 /** The longest single block, in milliseconds. */
 const SLICE = 2000;
@@ -22,7 +23,6 @@ const nameOf = (command: Command) => JSON.stringify(command);
 export class Waiting {
   readonly lines: Lines;
   readonly #flights = new Flights<Reply>();
-  readonly #slice: number;
   /** For lines that keep failing while the user's client works, as at `maxclients`. */
   readonly #breaker: Breaker;
 
@@ -33,7 +33,6 @@ export class Waiting {
   ) {
     this.#breaker = new Breaker(config.breakerFailures, config.breakerCooldown);
     this.lines = new Lines(server.link, config.waitConnections);
-    this.#slice = Math.min(SLICE, server.link.socketTimeout / 2);
   }
 
   /** The first reply after `last` that needs no more waiting. */
@@ -80,8 +79,8 @@ export class Waiting {
     const line = this.#breaker.admits("") && this.lines.take();
     if (!line) return undefined;
     const began = performance.now();
-    const length = Math.ceil(Math.min(this.#slice, call.remaining()));
-    const pending = line.send(this.server.prefixed(key), [...command, "WAIT", `${length}ms`]);
+    const length = Math.ceil(Math.min(SLICE, call.remaining()));
+    const pending = line.send(this.server.prefixed(key), commands.blocking(command, length));
     const grace = Math.min(this.config.redisTimeout, call.policy.timeout);
     let fields: unknown;
     try {
@@ -94,7 +93,7 @@ export class Waiting {
       return undefined;
     }
     this.#breaker.succeeded("");
-    const reply = call.accept(key, parseReply(fields), line);
+    const reply = call.accept(key, commands.parseReply(fields), line);
     if (!reply.token) this.lines.giveBack(line);
     return reply.state === "wait" && performance.now() - began < length / 2 ? undefined : reply;
   }
@@ -112,7 +111,7 @@ export class Waiting {
     if (isFresh(reply) && flight.open && flight.newest > sent) {
       // Callers joined during the block. One more read spares them all a second flight.
       const asked = tick();
-      const get: Command = ["CACHE.GET", this.server.prefixed(key), "FRESH"];
+      const get = commands.get(this.server.prefixed(key), true);
       const again = await this.server.read(call, key, get);
       if (isFresh(again)) [outcome, asOf] = [again, asked];
     }

@@ -1,0 +1,66 @@
+// Functions whose results are cached under a key made from their arguments.
+
+import { itemTemplate, keyTemplate } from "./keys.js";
+import type { Options } from "./options.js";
+import { checked, mustBe } from "./policy.js";
+
+/** A cached function. Its methods take the same arguments as it does. */
+export interface Cached<Args extends unknown[], Result> {
+  (...args: Args): Promise<Result>;
+  key(...args: Args): string;
+  /** True if the key held anything. */
+  invalidate(...args: Args): Promise<boolean>;
+  /** Loads now, even if the value is fresh. False if the server granted no lease. */
+  refresh(...args: Args): Promise<boolean>;
+}
+
+/** The argument, or the property of the first, that each of a template's fields starts from. */
+type Roots<Text> = Text extends `${string}{${infer Field}}${infer Rest}`
+  ? Field extends `{${infer Literal}`
+    ? Roots<`${Literal}}${Rest}`>
+    : (Field extends `${infer Root}.${string}` ? Root : Field) | Roots<Rest>
+  : never;
+
+type Offered<Args extends unknown[]> =
+  | (number extends Args["length"] ? `${number}` : keyof Args & `${number}`)
+  | (NonNullable<Args[0]> extends object ? keyof NonNullable<Args[0]> : never);
+
+type Strays<Text, Args extends unknown[]> = Exclude<Roots<Text>, Offered<Args>> & string;
+
+/** Only the compiler knows an argument's properties in advance, so it finds a misspelt field. */
+export type Template<Text extends string, Args extends unknown[]> = [Strays<Text, Args>] extends [
+  never,
+]
+  ? Text
+  : `the loader's arguments have no field {${Strays<Text, Args>}}`;
+
+interface Calls {
+  getOrLoad(key: string, loader: () => unknown, options: Options): Promise<unknown>;
+  refresh(key: string, loader: () => unknown, options: Options): Promise<boolean>;
+  invalidate(key: string): Promise<boolean>;
+}
+
+export function cached<Args extends unknown[]>(
+  shield: Calls,
+  naming: string | ((...args: Args) => string),
+  loader: (...args: Args) => unknown,
+  { ...options }: Options,
+): Cached<Args, unknown> {
+  if (typeof naming !== "string" && typeof naming !== "function") {
+    throw mustBe("the key", "a template or a function", naming);
+  }
+  const keyOf =
+    typeof naming === "string" ? keyTemplate(naming) : (args: Args) => checked(naming(...args));
+  const { guard } = options;
+  const itemOf = typeof guard?.item === "string" ? itemTemplate(guard.item) : undefined;
+  const optionsOf = (args: Args): Options =>
+    guard && itemOf ? { ...options, guard: { filter: guard.filter, item: itemOf(args) } } : options;
+
+  const call = async (...args: Args) =>
+    shield.getOrLoad(keyOf(args), () => loader(...args), optionsOf(args));
+  return Object.assign(call, {
+    key: (...args: Args) => keyOf(args),
+    invalidate: async (...args: Args) => shield.invalidate(keyOf(args)),
+    refresh: async (...args: Args) => shield.refresh(keyOf(args), () => loader(...args), options),
+  });
+}

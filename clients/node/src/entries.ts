@@ -1,0 +1,54 @@
+// From a value to what is stored, and to what its caller gets.
+
+import { inspect, types } from "node:util";
+import type { Codec } from "./codec.js";
+import { lifetime } from "./durations.js";
+import { messageOf, quoted } from "./errors.js";
+import { flag, type Policy } from "./policy.js";
+import type { Entry } from "./store.js";
+
+export interface Encoded {
+  data: Buffer | null;
+  /** What a hit would give. */
+  value: unknown;
+}
+
+export function encode(codec: Codec, key: string, value: unknown): Encoded {
+  if (value === null || value === undefined) return { data: null, value: null };
+  const encoded: unknown = codec.encode(value);
+  if (typeof encoded !== "string" && !types.isUint8Array(encoded)) {
+    throw new TypeError(`a codec encodes to a string or bytes, not ${inspect(encoded)}`);
+  }
+  const data = Buffer.from(encoded);
+  try {
+    return { data, value: codec.decode(data) };
+  } catch (cause) {
+    const problem = `the codec can't decode what it encoded for ${quoted(key)}`;
+    throw new TypeError(`${problem}: ${messageOf(cause)}`, { cause });
+  }
+}
+
+export function entryOf({ ttl }: Policy, value: unknown, data: Buffer | null): Entry {
+  if (!data) return { data };
+  if (typeof ttl !== "function") return { data, ttl: ttl as number };
+  return { data, ttl: lifetime("the result of ttl", consult("ttl", ttl, value), 1) };
+}
+
+export function isWorthStoring({ storeIf }: Policy, value: unknown): boolean {
+  if (!storeIf || value === null || value === undefined) return true;
+  return flag("the result of storeIf", consult("storeIf", storeIf, value));
+}
+
+/** Only `true` counts, or a test that returns a promise would turn every failure into absence. */
+export function meansMissing({ missing }: Policy, error: unknown): boolean {
+  if (!missing) return false;
+  return flag("the result of missing", consult("missing", missing, error) || false);
+}
+
+function consult(name: string, option: (subject: unknown) => unknown, subject: unknown): unknown {
+  try {
+    return option(subject);
+  } catch (cause) {
+    throw new TypeError(`the ${name} function threw: ${messageOf(cause)}`, { cause });
+  }
+}

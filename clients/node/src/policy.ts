@@ -1,0 +1,252 @@
+// Checking options, and putting them in the form that the rest of the package uses.
+//
+// Fill options are checked here although the server checks them too: it would refuse them only
+// after the load, and every call would then reach the origin.
+
+import { inspect } from "node:util";
+import { type Codec, json } from "./codec.js";
+import { lifetime, milliseconds } from "./durations.js";
+import type { Guard, InvalidateOptions, Item, Limit, Options, Settings } from "./options.js";
+
+/** Milliseconds, or a share of the ttl. */
+export type Jitter = number | `${number}%`;
+
+/** A call's options. Times are in milliseconds, and `Infinity` is for ever. */
+export interface Policy {
+  ttl: number | ((value: unknown) => unknown) | undefined;
+  jitter: Jitter | undefined;
+  /** How long a value is kept past its freshness. */
+  stale: number;
+  /** The last part of that time, in which the value is served only if it can't be reloaded. */
+  reserve: number;
+  /** Whether a call that fails looks for a stale value. */
+  fallback: boolean;
+  fresh: boolean;
+  delta: number | undefined;
+  nullTtl: number | undefined;
+  nullJitter: Jitter | undefined;
+  /** How long a caller waits for a background reload. Without it, reloads run inside the call. */
+  background: number | undefined;
+  missing: ((error: unknown) => unknown) | undefined;
+  storeIf: ((value: unknown) => unknown) | undefined;
+  lease: number | undefined;
+  backoff: number;
+  timeout: number;
+  beta: number | undefined;
+  limit: Limit | undefined;
+  autorelease: boolean;
+  guard: Guard | undefined;
+  codec: Codec;
+}
+
+/** How a key is invalidated. Zero means no stale window, and no hold. */
+export interface Invalidation {
+  stale: number;
+  hold: number;
+}
+
+export const DEFAULT_TIMEOUT = 30_000;
+
+const LONGEST_LEASE = { ms: 600_000, text: "10m" };
+
+type Names = ReadonlySet<keyof Options>;
+
+export const GET_OPTIONS: Names = new Set(["fresh", "timeout", "codec", "signal"] as const);
+export const SET_OPTIONS: Names = new Set([
+  ...(["ttl", "jitter", "stale", "staleIfError", "delta"] as const),
+  ...(["nullTtl", "nullJitter", "codec"] as const),
+]);
+const LOAD_OPTIONS: Names = new Set([
+  ...GET_OPTIONS,
+  ...SET_OPTIONS,
+  ...(["background", "missing", "storeIf", "lease", "backoff"] as const),
+  ...(["beta", "limit", "autorelease", "guard"] as const),
+]);
+
+export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIONS): Policy {
+  const given: Options = { ...defaults };
+  if (typeof options !== "object") throw mustBe("the options", "an object", options);
+  for (const name in options) {
+    if (!names.has(name as keyof Options)) throw new TypeError(`unknown option "${name}"`);
+    const value = options[name as keyof Options];
+    if (value !== undefined) (given as Record<string, unknown>)[name] = value;
+  }
+  const { ttl, delta, nullTtl, lease, backoff, timeout, beta } = given;
+
+  const stale = lifetime("stale", given.stale ?? 0);
+  const ifError = lifetime("staleIfError", given.staleIfError ?? 0);
+  // The server tells a value's age only by the time that it has left.
+  if (ifError === Infinity && stale > 0 && stale < Infinity) {
+    throw new RangeError('staleIfError needs a duration, not "forever", when stale has one');
+  }
+  const fresh = flag("fresh", given.fresh ?? false);
+  if (beta != null && !(Number.isFinite(beta) && beta >= 0)) {
+    throw new RangeError(`beta must be a finite number from 0, not ${inspect(beta)}`);
+  }
+
+  return {
+    ttl: ttl == null ? undefined : typeof ttl === "function" ? ttl : lifetime("ttl", ttl, 1),
+    jitter: jitterOf("jitter", given.jitter),
+    stale: Math.max(stale, ifError),
+    reserve: ifError > stale ? ifError - stale : 0,
+    fallback: ifError > 0 && !fresh,
+    fresh: fresh || (ifError > 0 && stale === 0),
+    delta: delta == null ? undefined : milliseconds("delta", delta),
+    nullTtl: nullTtl == null ? undefined : milliseconds("nullTtl", nullTtl, 1),
+    nullJitter: jitterOf("nullJitter", given.nullJitter),
+    background: backgroundOf(given.background),
+    missing: missingOf(given.missing),
+    storeIf: callback("storeIf", given.storeIf),
+    lease: lease == null ? undefined : milliseconds("lease", lease, 1, LONGEST_LEASE),
+    backoff: backoff == null ? 1000 : milliseconds("backoff", backoff, 0, LONGEST_LEASE),
+    timeout: timeout == null ? DEFAULT_TIMEOUT : milliseconds("timeout", timeout, 1),
+    beta: beta ?? undefined,
+    limit: limitOf(given.limit),
+    autorelease: flag("autorelease", given.autorelease ?? true),
+    guard: guardOf(given.guard),
+    codec: codecOf(given.codec),
+  };
+}
+
+/** For the calls that store values. */
+export function withTtl(policy: Policy): Policy {
+  if (policy.ttl !== undefined) return policy;
+  throw new TypeError("ttl is required, on the call or on the shield");
+}
+
+export function invalidationOf(options: InvalidateOptions): Invalidation {
+  if (typeof options !== "object") throw mustBe("the options", "an object", options);
+  const { stale, hold, ...rest } = options;
+  refuseUnknown(rest);
+  return { stale: lifetime("stale", stale ?? 0), hold: milliseconds("hold", hold ?? 0) };
+}
+
+export type Config = ReturnType<typeof configOf>;
+
+export function configOf(settings: Settings) {
+  const {
+    prefix = "",
+    waitConnections = 4,
+    backgroundLoads = 16,
+    directLoads = 8,
+    pendingInvalidations = 10_000,
+    redisTimeout = "2s",
+    breakerFailures = 3,
+    breakerCooldown = "2s",
+    localSize = 0,
+    localTtl = "1s",
+    aroundBackground,
+    onEvent,
+    logger = console,
+    ...defaults
+  } = settings;
+  // A bad default fails here rather than in the first call.
+  policyOf({}, defaults);
+  if (typeof prefix !== "string") throw mustBe("prefix", "a string", prefix);
+  if (typeof logger?.warn !== "function") throw mustBe("logger", "an object with warn()", logger);
+  return {
+    prefix,
+    waitConnections: count("waitConnections", waitConnections, 0),
+    backgroundLoads: count("backgroundLoads", backgroundLoads, 1),
+    directLoads: count("directLoads", directLoads, 1),
+    pendingInvalidations: count("pendingInvalidations", pendingInvalidations, 0),
+    redisTimeout: milliseconds("redisTimeout", redisTimeout, 1),
+    breakerFailures: count("breakerFailures", breakerFailures, 1),
+    breakerCooldown: milliseconds("breakerCooldown", breakerCooldown, 1),
+    localSize: count("localSize", localSize, 0),
+    localTtl: milliseconds("localTtl", localTtl, 1),
+    aroundBackground: callback("aroundBackground", aroundBackground),
+    onEvent: callback("onEvent", onEvent),
+    logger,
+    defaults,
+  };
+}
+
+export function mustBe(name: string, what: string, value: unknown): TypeError {
+  return new TypeError(`${name} must be ${what}, not ${inspect(value)}`);
+}
+
+export function count(name: string, value: number, least: number): number {
+  if (Number.isSafeInteger(value) && value >= least) return value;
+  throw new RangeError(`${name} must be a whole number from ${least}, not ${inspect(value)}`);
+}
+
+export function flag(name: string, value: unknown): boolean {
+  if (typeof value === "boolean") return value;
+  throw mustBe(name, "true or false", value);
+}
+
+export function refuseUnknown(rest: object): void {
+  for (const name in rest) throw new TypeError(`unknown option "${name}"`);
+}
+
+export function checked(key: string): string {
+  if (typeof key === "string") return key;
+  throw mustBe("a key", "a string", key);
+}
+
+/** Each key once. */
+export function checkedKeys(keys: Iterable<string>): string[] {
+  if (typeof keys === "string") {
+    throw new TypeError("keys must be a collection of keys, not one string");
+  }
+  if (!keys?.[Symbol.iterator]) throw mustBe("keys", "a collection of keys", keys);
+  return [...new Set(keys)].map(checked);
+}
+
+export function itemArg(item: Item): string | Buffer {
+  if (typeof item === "string" || Buffer.isBuffer(item)) return item;
+  if (typeof item === "number" || typeof item === "bigint") return String(item);
+  throw mustBe("an item", "a string, a number or a Buffer", item);
+}
+
+export function guardedItem(guard: Guard, key: string): string | Buffer {
+  return itemArg(typeof guard.item === "function" ? guard.item(key) : guard.item);
+}
+
+function callback<F>(name: string, value: F | null | undefined): F | undefined {
+  if (value == null || typeof value === "function") return value ?? undefined;
+  throw mustBe(name, "a function", value);
+}
+
+function jitterOf(name: string, value: unknown): Jitter | undefined {
+  if (value == null) return undefined;
+  const share = typeof value === "string" && /^\d+(\.\d+)?%$/.test(value);
+  return share ? (value as Jitter) : milliseconds(name, value);
+}
+
+function backgroundOf(value: Options["background"]): number | undefined {
+  if (value == null || value === false) return undefined;
+  return value === true ? 0 : milliseconds("background", value);
+}
+
+const isErrorClass = (value: unknown): value is ErrorConstructor =>
+  value === Error || (typeof value === "function" && value.prototype instanceof Error);
+
+function missingOf(value: Options["missing"]): Policy["missing"] {
+  if (value == null) return undefined;
+  if (typeof value === "function" && !isErrorClass(value)) return value as Policy["missing"];
+  const classes: unknown[] = [value].flat();
+  if (classes.every(isErrorClass)) return (error) => classes.some((each) => error instanceof each);
+  throw mustBe("missing", "an error class, an array of them, or a function of the error", value);
+}
+
+function limitOf(limit: Options["limit"]): Limit | undefined {
+  if (!limit) return undefined;
+  if (typeof limit.name !== "string") throw mustBe("limit.name", "a string", limit.name);
+  return { name: limit.name, loads: count("limit.loads", limit.loads, 1) };
+}
+
+function guardOf(guard: Options["guard"]): Guard | undefined {
+  if (!guard) return undefined;
+  const { filter, item } = guard;
+  if (typeof filter !== "string") throw mustBe("guard.filter", "a string", filter);
+  if (typeof item !== "function") itemArg(item);
+  return { filter, item };
+}
+
+function codecOf(codec: Options["codec"]): Codec {
+  if (codec == null) return json;
+  if (typeof codec.encode === "function" && typeof codec.decode === "function") return codec;
+  throw mustBe("codec", "an object with encode() and decode()", codec);
+}

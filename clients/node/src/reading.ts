@@ -1,0 +1,286 @@
+// The read loop: serve what is there, load what was granted, wait for the rest.
+//
+// A call never waits while it holds a lease, so overlapping batches can't block each other.
+
+import { settled } from "./batches.js";
+import { type Call, type Reply, replyOf } from "./call.js";
+import { originFailed, quoted, UnavailableError } from "./errors.js";
+import type { Log, Report } from "./events.js";
+import type { Keys, Loading, Values } from "./loading.js";
+import type { LocalTier } from "./local.js";
+import type { Store } from "./store.js";
+import { LATE, within } from "./timing.js";
+import type { Writing } from "./writing.js";
+
+const UNREADABLE = Symbol("unreadable");
+
+type Served = Reply & { state: "hit" | "stale" | "null" };
+
+const isServed = (reply: Reply): reply is Served =>
+  reply.state === "hit" || reply.state === "stale" || reply.state === "null";
+
+const isSome = (keys: string[]): keys is Keys => keys.length > 0;
+
+/** The keys of one round of replies that have no value yet, by what they need. */
+class Round {
+  /** Granted, with nothing to serve. */
+  readonly missed: string[] = [];
+  /** Granted, with a value to fall back on. */
+  readonly old = new Map<string, { state: Served["state"]; value: unknown }>();
+  readonly unreadable = new Map<string, Buffer>();
+  readonly failed = new Map<string, number>();
+  readonly direct: string[] = [];
+  /** Whether some key is to be read again at once. */
+  again = false;
+}
+
+export class Reading {
+  constructor(
+    private readonly store: Store,
+    private readonly loading: Loading,
+    private readonly writing: Writing,
+    private readonly local: LocalTier | undefined,
+    private readonly report: Report,
+    private readonly log: Log,
+  ) {}
+
+  /** As `many`, with a short path for a hit. */
+  async one(call: Call, key: string): Promise<unknown> {
+    if (this.local || this.writing.isPending(key)) return (await this.many(call, [key])).get(key);
+    const reply = await this.store.read(call, key);
+    if (reply.state === "hit" && !reply.token) {
+      try {
+        const value = call.decode(reply.data);
+        this.report("hit", key);
+        return value;
+      } catch {
+        // The loop deals with a value that can't be read.
+      }
+    }
+    return (await this.#resolve(call, new Map([[key, reply]]), [], new Map())).get(key);
+  }
+
+  async many(call: Call, keys: string[]): Promise<Values> {
+    const values: Values = new Map();
+    const unread = keys.filter((key) => !this.#serveLocally(call, key, values));
+    return isSome(unread) ? this.#resolve(call, new Map(), unread, values) : values;
+  }
+
+  /** The key's value, or `undefined`. Nothing is loaded. */
+  async peek(call: Call, key: string): Promise<unknown> {
+    const values: Values = new Map();
+    if (this.#serveLocally(call, key, values)) return values.get(key);
+    const sent = this.store.clock.now();
+    const reply = await this.#get(call, key, call.fresh);
+    if (!isServed(reply) || call.isTooOld(reply)) return undefined;
+    const value = this.#decode(call, key, reply);
+    if (value === UNREADABLE) return undefined;
+    this.report(reply.state, key);
+    this.local?.keep(key, reply, sent);
+    return value;
+  }
+
+  #serveLocally(call: Call, key: string, values: Values): boolean {
+    const copy = !call.outer && !this.writing.isPending(key) && this.local?.get(key);
+    if (!copy) return false;
+    try {
+      values.set(key, call.decode(copy.data));
+    } catch {
+      this.local?.forget(key);
+      return false;
+    }
+    this.report("local_hit", key);
+    return true;
+  }
+
+  /** Follows replies, and reads of `unread`, until every key has a value. */
+  async #resolve(
+    call: Call,
+    replies: Map<string, Reply>,
+    unread: string[],
+    values: Values,
+  ): Promise<Values> {
+    const keys = [...replies.keys(), ...unread];
+    const left = () => keys.filter((key) => !values.has(key));
+    const discarded = new Set<string>();
+    let sent = this.store.clock.now();
+    try {
+      for (;;) {
+        if (isSome(unread)) await this.#read(call, unread, replies);
+        const round = this.#sort(call, replies, sent, values);
+        await this.#discard(call, round, discarded);
+        await this.#act(call, round, values);
+        if (call.grants.size > 0) await this.store.release(call);
+        // A shared reply may have been asked for before now, so no local copy is made from here on.
+        sent = -Infinity;
+        unread = left();
+        if (!isSome(unread)) return values;
+        if (round.again) {
+          replies = new Map();
+          continue;
+        }
+        const key = unread.shift() as string;
+        this.report("wait", key);
+        call.waited = true;
+        try {
+          replies = new Map([[key, await this.store.wait(call, key, replies.get(key) as Reply)]]);
+        } catch (error) {
+          await this.#fallBack(call, left(), error, values);
+          return values;
+        }
+      }
+    } finally {
+      if (call.grants.size > 0) await this.store.release(call);
+    }
+  }
+
+  async #read(call: Call, keys: Keys, replies: Map<string, Reply>): Promise<void> {
+    for (const key of keys) replies.set(key, replyOf("down"));
+    const readable = keys.filter((key) => !this.writing.isPending(key));
+    if (!isSome(readable)) return;
+    if (!call.batch) replies.set(readable[0], await this.store.read(call, readable[0]));
+    else for (const each of await this.store.readMany(call, readable)) replies.set(...each);
+  }
+
+  async #get(call: Call, key: string, fresh: boolean): Promise<Reply> {
+    return this.writing.isPending(key) ? replyOf("down") : this.store.get(call, key, fresh);
+  }
+
+  #decode(call: Call, key: string, reply: Reply): unknown {
+    try {
+      return call.decode(reply.data);
+    } catch (error) {
+      this.report("unreadable", key, error);
+      return UNREADABLE;
+    }
+  }
+
+  /** Adds to `values` the replies that can be served as they are, and sorts the rest. */
+  #sort(call: Call, replies: Map<string, Reply>, sent: number, values: Values): Round {
+    const round = new Round();
+    for (const [key, reply] of replies) {
+      if (call.isTooOld(reply)) {
+        call.fresh = true;
+        if (reply.token) round.missed.push(key);
+        else round.again = true;
+      } else if (isServed(reply)) {
+        const value = this.#decode(call, key, reply);
+        if (value === UNREADABLE) round.unreadable.set(key, reply.data as Buffer);
+        else if (reply.token) round.old.set(key, { state: reply.state, value });
+        else {
+          this.report(reply.state, key);
+          values.set(key, value);
+          this.local?.keep(key, reply, sent);
+        }
+      } else if (reply.state === "miss") round.missed.push(key);
+      else if (reply.state === "down") round.direct.push(key);
+      else if (reply.state === "failed") round.failed.set(key, reply.ms);
+    }
+    return round;
+  }
+
+  /**
+   * Drops unreadable values, so that the next read elects one loader for the fleet. A call drops a
+   * key only once, or two versions of an application could drop each other's values for ever.
+   */
+  async #discard(call: Call, round: Round, discarded: Set<string>): Promise<void> {
+    const discards = [...round.unreadable].map(async ([key, data]) => {
+      try {
+        if (discarded.has(key)) round.direct.push(key);
+        else {
+          discarded.add(key);
+          await this.store.discard(key, data);
+          round.again = true;
+        }
+      } catch (error) {
+        if (!(error instanceof UnavailableError)) throw error;
+        round.direct.push(key);
+      }
+      if (call.grants.has(key)) await this.store.release(call, [key]);
+    });
+    await settled(discards);
+  }
+
+  /** Adds to `values` the keys that need a load and no waiting. */
+  async #act(call: Call, round: Round, values: Values): Promise<void> {
+    const { background } = call.policy;
+    const old = [...round.old.keys()];
+    const inCall = background === undefined;
+    const later = !inCall && isSome(old) ? this.loading.loadLater(call, old) : undefined;
+    const patience = performance.now() + (background ?? 0);
+
+    const missed = await this.#screen(call, round.missed, values);
+    const granted = inCall ? [...missed, ...old] : missed;
+    if (isSome(granted)) {
+      await this.#load(call, granted, missed, this.loading.load(call, granted), values);
+    }
+    if (later && background) {
+      const ms = Math.max(0, Math.min(patience - performance.now(), call.remaining()));
+      const reloaded = await within(later, ms, call.signal);
+      if (reloaded !== LATE) for (const each of reloaded) values.set(...each);
+    }
+    for (const [key, { state, value }] of round.old) {
+      if (values.has(key)) continue;
+      this.report(state, key);
+      values.set(key, value);
+    }
+
+    const [failure] = round.failed;
+    if (failure) {
+      await this.#fallBack(call, [...round.failed.keys()], originFailed(...failure), values);
+    }
+    const { direct } = round;
+    if (isSome(direct)) {
+      await this.#load(call, direct, direct, this.loading.loadDirectly(call, direct), values);
+    }
+  }
+
+  /** Stores the absence of the keys that the guard rules out, and returns the others. */
+  async #screen(call: Call, missed: string[], values: Values): Promise<string[]> {
+    if (!call.policy.guard || !isSome(missed)) return missed;
+    const fills = (await this.store.rejected(call, missed)).map((key) => {
+      this.report("null", key);
+      values.set(key, null);
+      return this.store.fill(call, key, { data: null }, 0);
+    });
+    await Promise.all(fills);
+    return missed.filter((key) => !values.has(key));
+  }
+
+  /** A failure is the caller's only if one of the `needed` keys has nothing to fall back on. */
+  async #load(
+    call: Call,
+    keys: Keys,
+    needed: string[],
+    load: Promise<Values>,
+    values: Values,
+  ): Promise<void> {
+    try {
+      for (const each of await load) values.set(...each);
+    } catch (error) {
+      await this.#fallBack(call, needed, error, values);
+      this.log(`the load of ${quoted(keys[0])} failed, so the old value was served`, error);
+    }
+  }
+
+  /**
+   * Serves what the server still has for these keys under `staleIfError`, or throws `error`. It asks
+   * now, so that an invalidation during the call is respected.
+   */
+  async #fallBack(call: Call, keys: string[], error: unknown, values: Values): Promise<void> {
+    call.signal?.throwIfAborted();
+    if (isSome(keys) && (!call.policy.fallback || call.outer)) throw error;
+    const finds = keys.map(async (key) => {
+      const reply = await this.#get(call, key, false).catch(() => replyOf("down"));
+      call.signal?.throwIfAborted();
+      if (!isServed(reply)) throw error;
+      const value = this.#decode(call, key, reply);
+      if (value === UNREADABLE) throw error;
+      return { key, state: reply.state, value };
+    });
+    for (const { key, state, value } of await settled(finds)) {
+      this.report(state, key);
+      values.set(key, value);
+    }
+  }
+}
