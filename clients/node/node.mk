@@ -19,11 +19,12 @@ lint-node: node-package ## Run tsc and Biome on the Node package
 	$(NODE_BIN)/tsc --project clients/node/test
 	cd clients && $(CURDIR)/$(NODE_BIN)/biome ci --error-on-warnings .
 
-# The scenarios that depend on the client library. node-redis 5 has no keyPrefix, and its Sentinel
-# can't be copied, so it polls where they expect a blocked connection.
+NODE_OLDEST := CACHESHIELD_IOREDIS=ioredis-oldest CACHESHIELD_NODE_REDIS=redis-oldest
+# The scenarios that depend on the client library. node-redis 5.0 has no keyPrefix, can't connect
+# to twemproxy, and can't copy a Sentinel client, which polls where they expect a blocked connection.
 NODE_OLDEST_FILES := $(addprefix clients/tests/test_,node_setup.py connections.py batches.py)
-NODE_OLDEST_CASES := (ioredis or node-redis) and not (node-redis and (prefix or sentinel))
+NODE_OLDEST_CASES := (ioredis or node-redis) and not (node-redis and (prefix or proxy or sentinel))
 
 test-node-oldest: build venv node-package ## Test the Node package on the oldest ioredis and node-redis
-	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' CACHESHIELD_OLDEST=1 $(PYTHON) -m pytest \
+	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(NODE_OLDEST) $(PYTHON) -m pytest \
 		$(NODE_OLDEST_FILES) --quiet -k '$(NODE_OLDEST_CASES)'

@@ -199,9 +199,14 @@ function sentinel(client: Sentinel) {
     send: (_, command) => client.sendCommand(false, command, BUFFERS),
     open: client.duplicate && open,
     async rehearse(_, signal, heard) {
-      // A copy would retry for as long as the client does, which meets the same errors.
-      overhear(client, signal, heard);
-      await once(signal, "abort");
+      if (client.isOpen || !client.duplicate) {
+        // A copy would retry for as long as the client does, which meets the same errors.
+        overhear(client, signal, heard);
+        await once(signal, "abort");
+      } else {
+        const oneTry = { ...lean, maxCommandRediscovers: 0, passthroughClientErrorEvents: true };
+        await connect(client.duplicate(oneTry), signal, heard);
+      }
       return undefined;
     },
   } satisfies Partial<Driver>;
