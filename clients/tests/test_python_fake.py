@@ -116,7 +116,7 @@ async def tasks(shield: AsyncShield) -> None:
 def test_none_is_in_a_results_type_only_if_it_can_come(tmp_path: Path) -> None:
     mypy = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path, "--warn-unused-ignores"]
     checked = subprocess.run(
-        [*mypy, "--follow-imports=silent", "-c", USERS_CODE],
+        [*mypy, "--config-file=", "--follow-imports=silent", "-c", USERS_CODE],
         cwd=ROOT / "clients/python/src",
         capture_output=True,
         text=True,

@@ -62,7 +62,7 @@ class Engine:
         checks.known(options, SetOptions.__optional_keys__)
         policy, keys = self.policy(options), [checks.text("a key", key)]
         policy.require_ttl()
-        fill = prepare(policy, value).fill
+        fill = prepare(policy._replace(store_if=None), value).fill
         try:
             await self.store.put(key, fill, policy.timeout)
         except UnavailableError as error:

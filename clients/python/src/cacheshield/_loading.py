@@ -29,7 +29,7 @@ def prepare(policy: Policy, value: object) -> Loaded:
         return Loaded(None, fill)
     if not isinstance(fill.data, bytes):
         raise TypeError(f"the codec's encode must return bytes, not {type(fill.data).__name__}")
-    return Loaded(policy.codec.decode(fill.data), fill)
+    return Loaded(policy.codec.decode(fill.data), fill, policy.wants(value))
 
 
 class Loading:
@@ -61,8 +61,11 @@ class Loading:
             with self._store.holding(call, keys):
                 return await self._runtime.within(call.remaining(), work)
         except Interrupted as interrupted:
+            expired = call.expired(keys[0])
+            for key in keys:
+                self._report("load_failed", key, expired)
             await self._store.release(call, keys, call.abandonment())
-            raise call.expired(keys[0]) from interrupted.__cause__
+            raise expired from interrupted.__cause__
         except BaseException as error:
             backoff = call.policy.backoff if isinstance(error, Exception) else call.abandonment()
             await self._store.release(call, keys, backoff)
@@ -73,7 +76,7 @@ class Loading:
         policy = call.policy
         try:
             values = await self._values(call, keys)
-            return {key: _judge(policy, values.get(key)) for key in keys}
+            return {key: prepare(policy, values.get(key)) for key in keys}
         except Exception as error:
             for key in keys:
                 self._report("load_failed", key, error)
@@ -113,13 +116,6 @@ class Loading:
         for key in absent:
             self._report("null", key)
         return absent
-
-
-def _judge(policy: Policy, value: object) -> Loaded:
-    loaded = prepare(policy, value)
-    if value is None or policy.store_if is None:
-        return loaded
-    return loaded._replace(wanted=bool(policy.store_if(value)))
 
 
 def _by_key(keys: Sequence[str], result: object) -> Mapping[str, Any]:

@@ -72,12 +72,24 @@ class Policy(NamedTuple):
         if self.ttl_of is None:
             return self.life
         return self.life._replace(
-            ttl=lifetime("the result of ttl", self.ttl_of(value), MILLISECOND)
+            ttl=lifetime("the result of ttl", _ask("ttl", self.ttl_of, value), MILLISECOND)
         )
+
+    def wants(self, value: object) -> bool:
+        if value is None or self.store_if is None:
+            return True
+        return bool(_ask("store_if", self.store_if, value))
 
     def require_ttl(self) -> None:
         if self.life.ttl is None and self.ttl_of is None:
             raise TypeError("ttl is required, on the call or on the shield")
+
+
+def _ask(name: str, function: Callable[[Any], T], value: object) -> T:
+    try:
+        return function(value)
+    except Exception as error:
+        raise ValueError(f"the {name} function raised {error!r}") from error
 
 
 class Policies:
