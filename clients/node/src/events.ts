@@ -33,7 +33,9 @@ export type Log = (message: string, error?: unknown) => void;
 export function logTo(logger: Logger): Log {
   return (message, error) => {
     try {
-      logger.warn(`cacheshield: ${message}${error === undefined ? "" : `: ${messageOf(error)}`}`);
+      const kind = error?.constructor?.name;
+      const cause = error === undefined ? "" : ` (${kind ? `${kind}: ` : ""}${messageOf(error)})`;
+      logger.warn(`cacheshield: ${message}${cause}`);
     } catch (failure) {
       process.emitWarning(`cacheshield's logger threw: ${messageOf(failure)}`);
     }
