@@ -22,7 +22,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 # The integration tests mostly wait for servers, so more of them can run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help toolchain servers build run test test-core test-servers lint demo package install release-check
+.PHONY: help toolchain servers build run test test-core test-servers test-old-server lint demo package install release-check
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,6 +52,13 @@ test-servers: build
 		server=$$(scripts/server.sh "$$name"); echo "== $$("$$server" --version)"; \
 		CACHESHIELD_SERVER=$$server cargo test --locked --quiet --no-fail-fast --workspace --exclude cacheshield-core; \
 	done
+
+# It comes from conda-forge, so it is left out when the servers from there are.
+test: $(if $(filter redis-8 valkey,$(SERVERS)),test-old-server)
+
+test-old-server: build ## Check that the module refuses to load on Redis 7.0.4
+	@server=$$(scripts/server.sh too-old); \
+	CACHESHIELD_SERVER=$$server cargo test --locked --quiet --test cache -- --ignored an_early_redis
 
 lint: toolchain ## Check formatting, and run Clippy and ShellCheck with warnings denied
 	@scripts/need.sh rust-linters sqlite shellcheck
@@ -83,6 +90,7 @@ release-check: build ## Try the tarball, and an install from a fresh clone, in a
 
 include tools/bench/bench.mk
 include clients/clients.mk
+include clients/apps/apps.mk
 include clients/recipes/recipes.mk
 include tests/production/production.mk
 include fuzz/fuzz.mk

@@ -100,6 +100,7 @@ for tool; do
       has_node || apt_install nodejs npm
       has_node || fail "$wanted is needed, and this distribution's is older. Get one from nodejs.org."
       ;;
+    postgres) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql ;;
     redis-cli) has redis-cli || apt_install redis-tools ;;
     # Any other word is a program in a package of the same name.
     *) has "$tool" || apt_install "$tool" ;;

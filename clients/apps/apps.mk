@@ -1,0 +1,26 @@
+# Rules for the Django and Express shops. Included by the root Makefile, so paths start at the root.
+
+APPS ?= django express
+APPS_VENV := clients/apps/.venv
+# Loads each of $(APPS) for $(1) seconds.
+run_apps = $(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/apps:clients/tests \
+	$(APPS_VENV)/bin/python -m driver --duration $(1) $(APPS)
+
+.PHONY: apps apps-ready test-apps
+
+test: test-apps
+
+$(APPS_VENV)/installed: clients/apps/requirements.txt clients/python/pyproject.toml
+	@scripts/need.sh python
+	python3 -m venv $(APPS_VENV)
+	$(APPS_VENV)/bin/python -m pip install --quiet --requirement $< --editable clients/python
+	@touch $@
+
+apps-ready: build node-package $(APPS_VENV)/installed clients/apps/node_modules/.installed
+	@scripts/need.sh postgres
+
+apps: apps-ready ## Load a Django and an Express app, and check every response (DURATION=60, APPS, SERVER=system)
+	@$(call run_apps,$(or $(DURATION),60))
+
+test-apps: apps-ready
+	@$(call run_apps,5)

@@ -1,0 +1,1 @@
+"""A catalogue in English and German, read through Cacheshield."""

@@ -1,0 +1,1 @@
+"""Loads a shop while its products change, and checks every response."""
