@@ -20,10 +20,12 @@ lint-node: node-package ## Run tsc and Biome on the Node package
 	cd clients && $(CURDIR)/$(NODE_BIN)/biome ci --error-on-warnings .
 
 NODE_OLDEST := CACHESHIELD_IOREDIS=ioredis-oldest CACHESHIELD_NODE_REDIS=redis-oldest
-# The scenarios that depend on the client library. node-redis 5.0 has no keyPrefix, can't connect
-# to twemproxy, and can't copy a Sentinel client, which polls where they expect a blocked connection.
+# The scenarios that depend on the client library.
 NODE_OLDEST_FILES := $(addprefix clients/tests/test_,node_setup.py connections.py batches.py)
-NODE_OLDEST_CASES := (ioredis or node-redis) and not (node-redis and (prefix or proxy or sentinel))
+# node-redis 5.0 has no keyPrefix, createClientPool or disableClientInfo (which twemproxy needs).
+# Its Sentinel can't be copied, so it polls, and its cluster doesn't announce that it has closed.
+NODE_REDIS_5_LACKS := prefix or pool_waits or proxy or sentinel or (closing_leaves and cluster)
+NODE_OLDEST_CASES := ioredis or (node-redis and not ($(NODE_REDIS_5_LACKS)))
 
 test-node-oldest: build venv node-package ## Test the Node package on the oldest ioredis and node-redis
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(NODE_OLDEST) $(PYTHON) -m pytest \
