@@ -75,6 +75,6 @@ test("a background load that never ends gives its place back at its deadline", a
 
   for (const half of [15_000, 15_000]) t.mock.timers.tick(half);
   await shield.close();
-  assert.match(logged.join(), /background load of "a" failed: .* before the timeout/);
+  assert.match(logged.join(), /background load of "a" failed .* before the timeout/);
   assert.equal(await shield.getOrLoad("b", () => "new", { background: "1s" }), "new");
 });
