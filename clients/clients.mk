@@ -2,12 +2,14 @@
 
 VENV := .venv
 PYTHON := $(VENV)/bin/python
-NODE_BIN := clients/node/node_modules/.bin
+OLDEST := $(VENV)/oldest
 
-.PHONY: venv node-package lint-python lint-node test-clients bench-clients
+include clients/node/node.mk
 
-lint: lint-python lint-node
-test: test-clients
+.PHONY: venv lint-python test-clients test-python-oldest bench-clients
+
+lint: lint-python
+test: test-clients test-python-oldest
 
 venv: $(VENV)/installed ## Install redis-py and the Python tools into .venv
 
@@ -17,27 +19,27 @@ $(VENV)/installed: clients/requirements.txt
 	$(PYTHON) -m pip install --quiet --requirement $<
 	@touch $@
 
-clients/%/node_modules/.installed: clients/%/package-lock.json
-	@scripts/need.sh node
-	npm ci --prefix clients/$* --silent
+$(OLDEST)/installed: clients/requirements-oldest.txt $(VENV)/installed
+	rm -rf $(OLDEST)
+	$(PYTHON) -m pip install --quiet --target $(OLDEST) --requirement $<
 	@touch $@
-
-node-package: clients/node/node_modules/.installed
-	$(NODE_BIN)/tsc --project clients/node
 
 lint-python: venv ## Run ruff on every Python file, and mypy on the Python package
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	cd clients/python && $(CURDIR)/$(PYTHON) -m mypy
 
-lint-node: node-package ## Run tsc and Biome on the Node package
-	$(NODE_BIN)/tsc --project clients/node/test
-	cd clients && $(CURDIR)/$(NODE_BIN)/biome ci --error-on-warnings .
-
 # The module's own suites cover each server. The packages see only its replies, so one is enough.
 test-clients: build venv node-package ## Test both packages (SERVER=system, ARGS for pytest)
 	@scripts/need.sh git
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(PYTHON) -m pytest clients/tests --quiet $(ARGS)
+
+# The scenarios that depend on the client library.
+PYTHON_OLDEST_FILES := $(addprefix clients/tests/test_,python_setup.py connections.py batches.py)
+
+test-python-oldest: build venv $(OLDEST)/installed ## Test the Python package on the oldest redis-py
+	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH='$(CURDIR)/$(OLDEST)' $(PYTHON) -m pytest \
+		$(PYTHON_OLDEST_FILES) --quiet -k 'python_setup or threads or asyncio'
 
 bench-clients: build venv node-package clients/bench/node_modules/.installed ## Measure both packages beside their rivals
 	@$(PYTHON) -m pip install --quiet --requirement clients/bench/requirements.txt

@@ -17,7 +17,9 @@ _REFRESH_GAP = 0.1
 
 def _settings_of(client: Any) -> Settings:
     """Leaves out the client's own connect hook, which is there to read from replicas."""
-    nodes = [*client.get_nodes(), *client.nodes_manager.startup_nodes.values()]
+    # This runs again after a fork, so it avoids the client's methods, which may take its locks.
+    manager = client.nodes_manager
+    nodes = [*manager.nodes_cache.values(), *manager.startup_nodes.values()]
     if not isinstance(client, redis.RedisCluster):
         return Settings.of(nodes[0]).but(redis_connect_func=None)
     pool = next(node.redis_connection.connection_pool for node in nodes if node.redis_connection)

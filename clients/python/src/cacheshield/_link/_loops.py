@@ -8,7 +8,7 @@ import asyncio
 import atexit
 import ctypes
 import os
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -40,10 +40,21 @@ class Keeper:
         task.add_done_callback(self._ended)
         return task
 
+    def soon(self, callback: Callable[..., object], *args: object) -> None:
+        """Calls back on the loop, from any thread, unless the loop is closed or the parent's."""
+        if not self.inherited:
+            with suppress(RuntimeError):
+                self.loop.call_soon_threadsafe(callback, *args)
+
     def disconnect(self, connection: Any) -> asyncio.Task[None]:
         task = self.spawn(self._disconnect(connection))
         self._closing.add(task)
         return task
+
+    def abandoned(self, connection: Any) -> None:
+        """Closes a connection whose owner was collected. It needs no task once it is closed."""
+        if connection in self.connections:
+            self.disconnect(connection)
 
     async def settled(self) -> None:
         """Waits for the connections that are closing."""

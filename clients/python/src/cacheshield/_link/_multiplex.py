@@ -6,6 +6,7 @@ runs while nothing is in flight, and one timer serves all the deadlines.
 """
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import Sequence
 from time import monotonic
@@ -85,11 +86,12 @@ class Multiplex:
         self._heard = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._fires = _NEVER
+        weakref.finalize(self, keeper.soon, keeper.abandoned, connection)
 
     async def exchange(
         self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed | None = None
     ) -> list[Any]:
-        if self._dead:
+        if self._dead or self.keeper.loop is not asyncio.get_running_loop():
             return [Lost("the connection is closed")] * len(commands)
         try:
             if len(commands) == 1:
@@ -122,8 +124,12 @@ class Multiplex:
             self._abort(Outage("the connection was closed"))
 
     async def close(self) -> None:
-        self._abort(Outage("the connection was closed"))
-        await asyncio.wait([self.closed])
+        fault = Outage("the connection was closed")
+        if self.keeper.loop is asyncio.get_running_loop():
+            self._abort(fault)
+            await asyncio.wait([self.closed])
+        else:
+            self.keeper.soon(self._abort, fault)
 
     async def _pump(self) -> None:
         """Writes what is queued, then reads until nothing is owed, unless another pump does."""
@@ -216,6 +222,7 @@ class Multiplex:
             soonest = min(soonest, request.due)
         self._fires = _NEVER
         if soonest < _NEVER:
-            self._arm(max(soonest, now + _TICK))
+            # However long the queue, looking through it takes a tenth of the time at most.
+            self._arm(max(soonest, now + _TICK + 10 * (monotonic() - now)))
         if self.retired:
             self.retire()

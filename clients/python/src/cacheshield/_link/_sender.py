@@ -174,6 +174,8 @@ class Sender:
             if following := self._next(hop, key, error, deadline):
                 hops[following].append(at)
                 continue
+            if isinstance(error, Lost) and not hop.fresh and deadline.left() <= 0:
+                error = caused(Late(deadline.timeout), error)
             if isinstance(error, Lost) and proxy is None:
                 proxy = await self._is_proxy(hop.node, key, deadline)
             if isinstance(error, Lost) and proxy:

@@ -1,9 +1,7 @@
 """asyncio: one multiplexed connection for each primary and event loop."""
 
 import asyncio
-import weakref
 from collections.abc import Collection, Coroutine, Sequence
-from contextlib import suppress
 from time import monotonic
 from typing import Any, TypeVar, cast
 
@@ -14,7 +12,6 @@ from ._multiplex import Multiplex
 from ._settings import Settings
 
 T = TypeVar("T")
-Wires = dict[asyncio.AbstractEventLoop, Multiplex]
 
 _LOOKS = 4
 """How often a wait looks up to see whether the event loop was blocked."""
@@ -22,25 +19,13 @@ _LOOKS = 4
 _STALL = 0.01
 
 
-def _retire_all(wires: Wires) -> None:
-    """May be called from any thread."""
-    with suppress(KeyError):
-        while True:
-            loop, wire = wires.popitem()
-            if not wire.keeper.inherited:
-                # The loop may be closed.
-                with suppress(RuntimeError):
-                    loop.call_soon_threadsafe(wire.retire)
-
-
 class _Node:
     def __init__(self, io: "Tasks", name: str, locate: Locate) -> None:
         self.name = name
         self.locate = locate
         self._io = io
-        self._wires: Wires = {}
+        self._wires: dict[asyncio.AbstractEventLoop, Multiplex] = {}
         self._opening: Shared[Multiplex] = Shared(io)
-        weakref.finalize(self, _retire_all, self._wires)
 
     async def exchange(
         self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed, fresh: bool
@@ -54,7 +39,9 @@ class _Node:
         return await wire.exchange(commands, deadline, unclaimed)
 
     def retire(self) -> None:
-        _retire_all(self._wires)
+        wires, self._wires = self._wires, {}
+        for wire in list(wires.values()):
+            wire.keeper.soon(wire.retire)
 
     async def close(self) -> None:
         wire = self._wires.get(asyncio.get_running_loop())
@@ -108,16 +95,29 @@ class Tasks:
 
     async def wait(self, jobs: Collection[Job[Any]], deadline: Deadline | None) -> bool:
         """Moves the deadline back by the time that the event loop was blocked."""
-        tasks = cast(Collection[asyncio.Task[Any]], jobs)
-        if deadline is None:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            return True
-        while not any(task.done() for task in tasks):
+        loop = asyncio.get_running_loop()
+        alarm: asyncio.Future[None] = loop.create_future()
+
+        def wake(_: object = None) -> None:
+            if not alarm.done():
+                alarm.set_result(None)
+
+        # `asyncio.wait` removes its callbacks, which is quadratic when thousands wait for one job.
+        for job in jobs:
+            job.add_done_callback(wake)
+        while not any(job.done() for job in jobs):
+            if deadline is None:
+                await alarm
+                continue
             step = min(deadline.left(), deadline.timeout / _LOOKS)
             if step <= 0:
                 return False
-            expected = monotonic() + step
-            await asyncio.wait(tasks, timeout=step, return_when=asyncio.FIRST_COMPLETED)
+            expected, timer = monotonic() + step, loop.call_later(step, wake)
+            try:
+                await alarm
+            finally:
+                timer.cancel()
+            alarm = loop.create_future()
             if (stall := monotonic() - expected) > _STALL:
                 deadline.at += stall
         return True
