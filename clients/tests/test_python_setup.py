@@ -298,7 +298,9 @@ def test_the_first_call_after_a_failover_finds_the_new_primary(rig: Rig, redis: 
     rig(shield.set("k", 1))
     redis.fail_over()
     sentinel, port = redis.servers[0].client, redis.owner("k").port
-    eventually("the failover has ended", lambda: sentinel.sentinel_master(SERVICE)["port"] == port)
+    eventually(
+        "the failover has ended", lambda: sentinel.sentinel_masters()[SERVICE]["port"] == port
+    )
     rig(shield.set("k", 2))
     assert redis("CACHE.GET", "k")[1] == "2"
 
