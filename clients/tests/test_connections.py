@@ -155,6 +155,8 @@ def test_a_waiting_connection_that_keeps_failing_is_reported_and_rested(
 ) -> None:
     app, server = start(breaker_cooldown="1h"), redis.owner("k")
     token = redis.hold("k")
+    # This opens the connection that reads and polls use.
+    assert app.get("warm", returns=1).value == 1
     server("CONFIG", "SET", "maxclients", 1)
     waiter = app.get("k")
     app.await_event("redis_error")

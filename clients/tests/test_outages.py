@@ -40,7 +40,8 @@ def test_an_open_breaker_spares_calls_the_wait_for_redis(hasty: Start, redis: St
 
 @pytest.mark.only("standalone", "cluster")
 def test_an_outage_is_logged_once_and_so_is_its_end(hasty: Start, redis: Standalone) -> None:
-    app = hasty(breaker_cooldown="50ms")
+    # ioredis's own timeout would discard the late reply, whose lease must then run out.
+    app = hasty(client={}, breaker_cooldown="50ms")
     with redis.owner("k").frozen():
         eventually(
             "a probe fails", lambda: app.get("k", returns=1).value and app.events["redis_error"] > 1

@@ -64,6 +64,7 @@ def test_a_caller_whose_loader_hangs_gets_it_at_its_deadline(app: App) -> None:
 
 
 @standalone
+@pytest.mark.own_servers
 def test_a_full_limit_serves_it(app: App, redis: Standalone) -> None:
     redis.hold("other", "LIMIT", "full", 1)
     assert app.get("k", limit={"name": "full", "loads": 1}, timeout="1s").value == "old"

@@ -67,6 +67,7 @@ def test_two_codecs_that_disagree_do_not_spin(start: Start, redis: Standalone) -
 
 
 @standalone
+@pytest.mark.own_servers
 def test_a_call_that_meets_a_second_one_loads_for_itself(start: Start, redis: Standalone) -> None:
     """The full limit keeps the call from the lease, so that the other codec writes first."""
     app = start(codec="v2", limit={"name": "deploy", "loads": 1})
