@@ -13,9 +13,9 @@ from datetime import timedelta
 import pytest
 from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
-from servers import HOST, PATIENCE, Standalone
+from servers import HOST, PATIENCE, Standalone, eventually
 
-from cacheshield import BYTES, AsyncShield, Event, Guard, Shield
+from cacheshield import BYTES, AsyncShield, Event, Guard, Shield, UnavailableError
 
 pytestmark = pytest.mark.only("standalone")
 
@@ -204,3 +204,33 @@ def test_a_child_forked_by_a_loader_is_not_inside_it(shield: Shield, redis: Stan
     assert shield.get_or_load("k", load) == 1
     child.join(PATIENCE)
     assert child.exitcode == 0
+
+
+def test_a_failed_invalidation_is_retried_from_a_later_event_loop(redis: Standalone) -> None:
+    shield = AsyncShield(AsyncRedis(host=HOST, port=redis.port), redis_timeout=0.2)
+    server = redis.owner("k")
+    redis("SET", "k", 1)
+    server("CONFIG", "SET", "min-replicas-to-write", 1)
+    try:
+        with pytest.raises(UnavailableError, match="retried"):
+            asyncio.run(shield.invalidate("k"))
+    finally:
+        server("CONFIG", "SET", "min-replicas-to-write", 0)
+
+    async def serve_another_key() -> None:
+        await shield.get("other")
+        await asyncio.to_thread(eventually, "it lands", lambda: not redis("EXISTS", "k"))
+
+    asyncio.run(serve_another_key())
+
+
+def test_a_hung_direct_load_holds_its_key_only_until_its_deadline(redis: Standalone) -> None:
+    shield = Shield(Redis(HOST, redis.port), ttl=60, redis_timeout=0.1, breaker_failures=1)
+    began, end = threading.Event(), threading.Event()
+    with redis.owner("k").frozen(), ThreadPoolExecutor() as pool:
+        pool.submit(shield.get_or_load, "k", lambda: began.set() or end.wait(), timeout=1)
+        try:
+            assert began.wait(PATIENCE)
+            assert shield.get_or_load("k", lambda: 2) == 2
+        finally:
+            end.set()

@@ -4,6 +4,9 @@ import asyncio
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import wraps
 from pathlib import Path
 
 import pytest
@@ -86,6 +89,41 @@ def test_the_async_fake_has_batches_and_guards() -> None:
         assert await shield.get("a") is None
 
     asyncio.run(main())
+
+
+def test_store_if_can_turn_absence_down_and_an_expired_value_is_not_stored() -> None:
+    shield = FakeShield(ttl=lambda left: left)
+    assert shield.get_or_load("k", lambda: None, store_if=lambda value: value is not None) is None
+    assert [shield.get_or_load("k", lambda left=left: left) for left in (0, -2, 5)] == [0, -2, 5]
+    shield.set("k", 0)
+    assert shield.get("k", "miss") == "miss"
+
+
+def test_only_the_loaders_own_error_can_mean_missing() -> None:
+    @contextmanager
+    def unknown_tenant() -> Iterator[None]:
+        yield {}["tenant"]
+
+    async def never(_: Exception) -> bool:
+        return False
+
+    shield = FakeShield(ttl=60, missing=KeyError, around_background=unknown_tenant)
+    shield.set("k", "old")
+    shield.invalidate("k", stale=60)
+    assert shield.get_or_load("k", lambda: "new", background=PATIENCE) == "old"
+    with pytest.raises(TypeError, match="missing function must not be async"):
+        shield.get_or_load("j", fail, missing=never)
+
+
+def test_arguments_that_the_template_would_misread_are_refused() -> None:
+    shield = FakeShield(ttl=60)
+
+    def posts(session: object, user: int, page: int = 1) -> list[int]:
+        return [user, page]
+
+    with_session = wraps(posts)(lambda *args, **kwargs: posts(None, *args, **kwargs))
+    with pytest.raises(TypeError, match="'session'"):
+        shield.cached("posts:{user}:{page}")(with_session)(7, 2)
 
 
 USERS_CODE = """

@@ -24,11 +24,13 @@ def test_without_missing_the_same_error_is_a_failure(app: App, redis: Standalone
     assert redis("CACHE.GET", "k")[0] == "miss"
 
 
-def test_missing_marks_every_key_of_a_batchs_loader(app: App, redis: Standalone) -> None:
+def test_missing_counts_in_a_batch_only_if_one_key_was_loading(app: App, redis: Standalone) -> None:
+    """Of several, the others may well exist."""
     redis("SET", "cached", 1)
-    values = app.get_many(["a", "cached", "b"], raises="NotFound", missing="type").value
-    assert values == {"a": None, "cached": 1, "b": None}
-    assert [redis("CACHE.GET", key)[0] for key in "ab"] == ["null", "null"]
+    values = app.get_many(["a", "cached"], raises="NotFound", missing="type").value
+    assert values == {"a": None, "cached": 1}
+    assert app.get_many(["b", "c"], raises="NotFound", missing="type").error == "NotFound"
+    assert [redis("CACHE.GET", key)[0] for key in "abc"] == ["null", "miss", "miss"]
 
 
 def test_missing_replaces_a_stale_value(app: App, redis: Standalone) -> None:

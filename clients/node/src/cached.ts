@@ -1,7 +1,9 @@
 // Functions whose results are cached under a key made from their arguments.
 
+import { isPlain } from "./codec.js";
+import { quoted } from "./errors.js";
 import { itemTemplate, keyTemplate } from "./keys.js";
-import type { Options } from "./options.js";
+import type { Guard, Options } from "./options.js";
 import { checked, mustBe } from "./policy.js";
 
 /** A cached function. Its methods take the same arguments as it does. */
@@ -45,22 +47,36 @@ export function cached<Args extends unknown[]>(
   naming: string | ((...args: Args) => string),
   loader: (...args: Args) => unknown,
   { ...options }: Options,
+  guard: Guard | undefined,
 ): Cached<Args, unknown> {
   if (typeof naming !== "string" && typeof naming !== "function") {
     throw mustBe("the key", "a template or a function", naming);
   }
   const keyOf =
     typeof naming === "string" ? keyTemplate(naming) : (args: Args) => checked(naming(...args));
-  const { guard } = options;
   const itemOf = typeof guard?.item === "string" ? itemTemplate(guard.item) : undefined;
   const optionsOf = (args: Args): Options =>
     guard && itemOf ? { ...options, guard: { filter: guard.filter, item: itemOf(args) } } : options;
 
-  const call = async (...args: Args) =>
-    shield.getOrLoad(keyOf(args), () => loader(...args), optionsOf(args));
+  /** The loader starts a round trip after the call, and by then a loop may have changed an object. */
+  const bind = (self: unknown, args: Args): [string, () => unknown] => {
+    const key = keyOf(args);
+    if (typeof naming !== "string") return [key, () => loader.apply(self, args)];
+    const copies = args.map((arg) => (isPlain(arg) ? { ...arg } : arg)) as Args;
+    const load = () => {
+      const intact = [args, copies].find((each) => keyOf(each) === key);
+      if (intact) return loader.apply(self, intact);
+      throw new TypeError(`the arguments of ${quoted(key)} were changed before its load began`);
+    };
+    return [key, load];
+  };
+
+  async function call(this: unknown, ...args: Args) {
+    return shield.getOrLoad(...bind(this, args), optionsOf(args));
+  }
   return Object.assign(call, {
     key: (...args: Args) => keyOf(args),
     invalidate: async (...args: Args) => shield.invalidate(keyOf(args)),
-    refresh: async (...args: Args) => shield.refresh(keyOf(args), () => loader(...args), options),
+    refresh: async (...args: Args) => shield.refresh(...bind(undefined, args), options),
   });
 }

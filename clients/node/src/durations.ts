@@ -9,7 +9,7 @@ export type Duration = `${number}${Unit}` | `${number}${string}${Unit}` | 0;
 
 export type Forever = "forever" | "Forever" | "FOREVER";
 
-const LONGEST = { ms: 3650 * 86_400_000, text: "3650d" };
+export const LONGEST = { ms: 3650 * 86_400_000, text: "3650d" };
 
 /** The parser skips what it doesn't know, such as a sign or a number with no unit. */
 const SHAPE = /^\s*(\d+(\.\d+)?\s*[a-z]+\s*)+$/i;

@@ -28,15 +28,23 @@ export function encode(codec: Codec, key: string, value: unknown): Encoded {
   }
 }
 
-export function entryOf({ ttl }: Policy, value: unknown, data: Buffer | null): Entry {
+/** There is none for a value that has expired already. */
+export function entryOf({ ttl }: Policy, value: unknown, data: Buffer | null): Entry | undefined {
   if (!data) return { data };
   if (typeof ttl !== "function") return { data, ttl: ttl as number };
-  return { data, ttl: lifetime("the result of ttl", consult("ttl", ttl, value), 1) };
+  const result = consult("ttl", ttl, value);
+  const life = lifetime("the result of ttl", /^\s*-\d/.test(String(result)) ? 0 : result);
+  return life > 0 ? { data, ttl: life } : undefined;
 }
 
 export function isWorthStoring({ storeIf }: Policy, value: unknown): boolean {
-  if (!storeIf || value === null || value === undefined) return true;
-  return flag("the result of storeIf", consult("storeIf", storeIf, value));
+  try {
+    return !storeIf || flag("the result of storeIf", consult("storeIf", storeIf, value ?? null));
+  } catch (error) {
+    // A test that was written for values has no opinion of absence.
+    if (value === null || value === undefined) return true;
+    throw error;
+  }
 }
 
 /** Only `true` counts, or a test that returns a promise would turn every failure into absence. */

@@ -173,7 +173,8 @@ export class Loading {
     try {
       result = await call.runLoader(this.store, keys, context);
     } catch (error) {
-      if (meansMissing(call.policy, error)) return new Map();
+      // Of several keys, the error doesn't say which is the missing one.
+      if (keys.length === 1 && meansMissing(call.policy, error)) return new Map();
       throw error;
     }
     return call.batch ? byKey(keys, result) : new Map([[keys[0], result]]);

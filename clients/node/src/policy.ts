@@ -5,7 +5,7 @@
 
 import { inspect } from "node:util";
 import { type Codec, json } from "./codec.js";
-import { lifetime, milliseconds } from "./durations.js";
+import { LONGEST, lifetime, milliseconds } from "./durations.js";
 import type { Guard, InvalidateOptions, Item, Limit, Options, Settings } from "./options.js";
 
 /** Milliseconds, or a share of the ttl. */
@@ -74,11 +74,9 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
   const { ttl, delta, nullTtl, lease, backoff, timeout, beta } = given;
 
   const stale = lifetime("stale", given.stale ?? 0);
-  const ifError = lifetime("staleIfError", given.staleIfError ?? 0);
-  // The server tells a value's age only by the time that it has left.
-  if (ifError === Infinity && stale > 0 && stale < Infinity) {
-    throw new RangeError('staleIfError needs a duration, not "forever", when stale has one');
-  }
+  const kept = lifetime("staleIfError", given.staleIfError ?? 0);
+  // The server tells a value's age only by the time that it has left, so both windows must end.
+  const ifError = stale > 0 ? Math.min(kept, LONGEST.ms) : kept;
   const fresh = flag("fresh", given.fresh ?? false);
   if (beta != null && !(Number.isFinite(beta) && beta >= 0)) {
     throw new RangeError(`beta must be a finite number from 0, not ${inspect(beta)}`);
@@ -181,8 +179,10 @@ export function refuseUnknown(rest: object): void {
 }
 
 export function checked(key: string): string {
-  if (typeof key === "string") return key;
-  throw mustBe("a key", "a string", key);
+  if (typeof key !== "string") throw mustBe("a key", "a string", key);
+  // UTF-8 has one replacement for them all, so different keys would meet.
+  if (/\p{Surrogate}/u.test(key)) throw mustBe("a key", "free of lone surrogates", key);
+  return key;
 }
 
 /** Each key once. */

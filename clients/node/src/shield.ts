@@ -121,8 +121,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     loader: (...args: unknown[]) => unknown,
     options: Options = {},
   ): Cached<unknown[], unknown> {
-    this.#policy(loader, options);
-    return cached(this as Shield, key, loader, options);
+    return cached(this as Shield, key, loader, options, this.#policy(loader, options).guard);
   }
 
   /** The cached value: `null` for a negative entry, and `undefined` for a miss or an outage. */
@@ -145,7 +144,8 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   async set(key: string, value: unknown, options: SetOptions = {}): Promise<void> {
     const policy = policyOf(this.#defaults, options, SET_OPTIONS);
     const { data } = encode(policy.codec, checked(key), value);
-    await this.#writing.set(key, entryOf(data ? withTtl(policy) : policy, value, data), policy);
+    const entry = entryOf(data ? withTtl(policy) : policy, value, data);
+    await (entry ? this.#writing.set(key, entry, policy) : this.invalidate(key));
   }
 
   /** Loads the key now, even if it is fresh. False if the server granted no lease. */

@@ -1,7 +1,7 @@
 // Sets and invalidations, and retrying the invalidations that Redis missed.
 
 import { BATCH, grouped } from "./batches.js";
-import { ModuleMissingError, quoted, UnavailableError } from "./errors.js";
+import { messageOf, quoted, UnavailableError } from "./errors.js";
 import type { Log } from "./events.js";
 import type { LocalTier } from "./local.js";
 import type { Invalidation, Policy } from "./policy.js";
@@ -13,8 +13,15 @@ const PAUSE = 250;
 /** The most keys that one line of the log names. */
 const NAMED = 20;
 
+/** An invalidation that has yet to land. Its stale window runs from when it was asked for. */
+interface Owed {
+  staleUntil: number;
+  hold: number;
+}
+
 export class Writing {
-  readonly #pending = new Map<string, Invalidation>();
+  readonly #pending = new Map<string, Owed>();
+  #lastRefusal = "";
   /** Set from when a round of retries is planned until it has ended. */
   #timer: NodeJS.Timeout | undefined;
 
@@ -79,10 +86,11 @@ export class Writing {
   /** Queues the keys that fit, and returns the error that says what will happen. */
   #postpone(keys: string[], how: Invalidation, outage: UnavailableError, what: string): Error {
     let dropped = 0;
+    const owed = { staleUntil: performance.now() + how.stale, hold: how.hold };
     for (const key of keys) {
       const earlier = this.#pending.get(key);
       if (!earlier && this.#pending.size >= this.most) dropped++;
-      else this.#pending.set(key, stricter(how, earlier ?? how));
+      else this.#pending.set(key, stricter(owed, earlier ?? owed));
     }
     this.#plan();
     const share = keys.length > 1 ? ` of ${dropped} of the keys` : "";
@@ -114,23 +122,33 @@ export class Writing {
     await Promise.all(rounds);
   }
 
-  /** False if the key has to be tried again. */
+  /** False if Redis is still unavailable. */
   async #retry(key: string): Promise<boolean> {
-    const how = this.#pending.get(key);
-    if (!how) return true;
+    const owed = this.#pending.get(key);
+    if (!owed) return true;
     try {
-      await this.store.invalidate(key, how);
+      const stale = Math.max(0, Math.round(owed.staleUntil - performance.now()));
+      await this.store.invalidate(key, { stale, hold: owed.hold });
     } catch (error) {
-      if (error instanceof UnavailableError || error instanceof ModuleMissingError) return false;
-      this.log(`Redis refused the retried invalidation of ${quoted(key)}`, error);
+      if (error instanceof UnavailableError) return false;
+      // A key of another type holds no value of ours. Any other refusal may pass.
+      if (!messageOf(error).includes("WRONGTYPE")) {
+        const refusal = messageOf(error);
+        if (refusal !== this.#lastRefusal) {
+          this.log(`Redis refuses the retried invalidation of ${quoted(key)}`, error);
+        }
+        this.#lastRefusal = refusal;
+        return true;
+      }
     }
     this.local?.forget(key);
     // One that failed meanwhile may be for a later write.
-    if (this.#pending.get(key) === how) this.#pending.delete(key);
+    if (this.#pending.get(key) === owed) this.#pending.delete(key);
     return true;
   }
 }
 
-function stricter(one: Invalidation, other: Invalidation): Invalidation {
-  return { stale: Math.min(one.stale, other.stale), hold: Math.max(one.hold, other.hold) };
+function stricter(one: Owed, other: Owed): Owed {
+  const staleUntil = Math.min(one.staleUntil, other.staleUntil);
+  return { staleUntil, hold: Math.max(one.hold, other.hold) };
 }

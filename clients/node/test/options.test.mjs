@@ -29,7 +29,6 @@ const BAD_OPTIONS = [
   [{ stael: "1m" }, /unknown option "stael"/],
   [{ background: 1 }, /background needs a unit/],
   [{ staleIfError: true }, /staleIfError needs a unit/],
-  [{ stale: "1m", staleIfError: "forever" }, /staleIfError needs a duration/],
   [{ missing: 404 }, /missing must be/],
   [{ missing: [Error, "gone"] }, /missing must be/],
   [{ storeIf: true }, /storeIf must be a function/],

@@ -1,7 +1,6 @@
 """Reloads that outlast their callers, for calls that ask for that with `background`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
 from typing import Any
 
 from ._call import Call
@@ -22,10 +21,14 @@ class Background:
 
     async def reload(self, call: Call, keys: Sequence[str], patience: float) -> dict[str, Any]:
         """The new values, if they come within `patience`. With no room, a later read reloads."""
-        loader = call.loader if self._around is None else self._wrapped(call.loader, self._around())
+        try:
+            around = None if self._around is None else self._around()
+        except Exception:
+            log.warning("around_background failed, so %r is not reloaded", keys[0], exc_info=True)
+            return {}
         # A short timeout is for the caller's sake, and must not stop every reload.
         later = call.hand_over(keys, max(call.policy.timeout, DEFAULT_TIMEOUT))
-        later.loader = loader
+        later.around = around
         if not self._places.take(later):
             call.grants |= later.grants
             return {}
@@ -46,12 +49,3 @@ class Background:
 
     async def drain(self) -> None:
         await self._places.drain()
-
-    def _wrapped(self, loader: Callable[..., Any], manager: object) -> Callable[..., Any]:
-        async def load(*keys: list[str]) -> Any:
-            async with AsyncExitStack() as stack:
-                await self._runtime.enter(stack, manager)
-                return await self._runtime.call(lambda: loader(*keys))
-            raise RuntimeError("around_background hid the loader's error, so there is no value")
-
-        return self._runtime.as_loader(load)

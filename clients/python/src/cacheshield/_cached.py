@@ -86,12 +86,22 @@ def decorate(
     name = key if callable(key) else key_template(checks.text("the key template", key), function)
     policy_of = _with_guard(policy, function)
 
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Callable[[], Any]]:
+        named = name(*args, **kwargs)
+
+        def load() -> Any:
+            # A key function may depend on more than the arguments, so only a template is checked.
+            if name is not key and name(*args, **kwargs) != named:
+                raise ValueError(f"the arguments of {named!r} were changed before its load began")
+            return function(*args, **kwargs)
+
+        return named, load
+
     def get(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        loader = partial(function, *args, **kwargs)
-        return engine().get_or_load(name(*args, **kwargs), loader, policy_of(*args, **kwargs))
+        return engine().get_or_load(*bind(args, kwargs), policy_of(*args, **kwargs))
 
     def refresh(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, bool]:
-        return engine().refresh(name(*args, **kwargs), partial(function, *args, **kwargs), policy)
+        return engine().refresh(*bind(args, kwargs), policy)
 
     async def invalidate(*args: Any, **kwargs: Any) -> bool:
         return bool(await engine().invalidate([name(*args, **kwargs)], None, None))

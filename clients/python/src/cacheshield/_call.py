@@ -74,6 +74,7 @@ class Call:
     """Every token that a call receives is in `grants` until it is filled with or released."""
 
     __slots__ = (
+        "around",
         "batch",
         "began",
         "clock",
@@ -93,6 +94,8 @@ class Call:
         self.policy = policy
         self.read = policy.read
         self.loader = loader
+        self.around: object = None
+        """The context manager in which a background loader runs."""
         self.batch = batch
         self.clock = clock
         self.began = tick()

@@ -37,10 +37,14 @@ class Direct:
                 if not await places.wait_for(call):
                     raise call.expired(keys[0], BUSY)
                 flight.state, began = MISS, tick()
-                own = await self._run(call, keys, name)
+                own = await self._run(call, keys)
+            except Exception as error:
+                if call.remaining():
+                    self._flights.land(name, error, tick(), flight)
+                raise
             finally:
                 places.leave(call)
-            self._flights.land(name, own, began)
+            self._flights.land(name, own, began, flight)
             return own
 
         outcome = await self._flights.share(name, call, keys[0], BUSY, pilot)
@@ -50,7 +54,7 @@ class Direct:
             return {key: item.value for key, item in outcome.items()}
         return {key: call.decode(item.fill.data) for key, item in outcome.items()}
 
-    async def _run(self, call: Call, keys: Sequence[str], name: object) -> Mapping[str, Loaded]:
+    async def _run(self, call: Call, keys: Sequence[str]) -> Mapping[str, Loaded]:
         try:
             if not call.remaining():
                 raise Interrupted
@@ -59,6 +63,3 @@ class Direct:
             return await self._runtime.within(call.remaining(), self._loading.run(call, keys))
         except Interrupted as interrupted:
             raise call.expired(keys[0]) from interrupted.__cause__
-        except Exception as error:
-            self._flights.land(name, error, tick())
-            raise

@@ -1,5 +1,6 @@
 """A shield's calls, for threads and asyncio alike: checks their input and wires the parts."""
 
+from asyncio import CancelledError
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -61,14 +62,21 @@ class Engine:
     async def set(self, key: str, value: object, options: Mapping[str, Any]) -> None:
         checks.known(options, SetOptions.__optional_keys__)
         policy, keys = self.policy(options), [checks.text("a key", key)]
-        policy.require_ttl()
-        fill = prepare(policy._replace(store_if=None), value).fill
+        if value is not None:
+            policy.require_ttl()
+        loaded, began = prepare(policy._replace(store_if=None), value), self.clock()
+        if not loaded.wanted:
+            await self._invalidations.send(keys, Invalidation())
+            return
         try:
-            await self.store.put(key, fill, policy.timeout)
+            await self.store.put(key, loaded.fill, policy.timeout)
         except UnavailableError as error:
             # Sent late, the value could overwrite a newer one.
-            fate = self._invalidations.retry_later(keys, Invalidation(), self.clock())
+            fate = self._invalidations.retry_later(keys, Invalidation(), began)
             raise UnavailableError(f"{error}; {fate}") from error.__cause__
+        except CancelledError:
+            self._invalidations.retry_later(keys, Invalidation(), began)
+            raise
         finally:
             self._local.forget(keys)
 

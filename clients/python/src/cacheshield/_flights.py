@@ -16,7 +16,8 @@ T = TypeVar("T")
 
 
 class Flight(Generic[T]):
-    def __init__(self, landed: Flag, state: bytes) -> None:
+    def __init__(self, landed: Flag, state: bytes, pilot: Call) -> None:
+        self.pilot = pilot
         self.landed = landed
         self.open = True
         """Until it is claimed. Whoever claims a flight must land it."""
@@ -50,9 +51,10 @@ class Flights(Generic[T]):
         while True:
             with self._lock:
                 flight = self._open.get(name)
-                piloting = flight is None
-                if flight is None:
-                    flight = self._open[name] = Flight(self._runtime.flag(), state)
+                # A thread can stay in its loader past its deadline, perhaps for ever.
+                if flight is None or not flight.pilot.remaining():
+                    flight = self._open[name] = Flight(self._runtime.flag(), state, call)
+                piloting = flight.pilot is call
                 flight.newest = max(flight.newest, call.began)
             if piloting:
                 try:
@@ -60,7 +62,10 @@ class Flights(Generic[T]):
                         return own
                 finally:
                     self.land(name, None, -1, flight)
-            elif not await flight.landed.wait(call.remaining()):
+            elif not (
+                await flight.landed.wait(min(call.remaining(), flight.pilot.remaining()))
+                or call.remaining()
+            ):
                 raise call.expired(key, flight.state)
             if flight.outcome is not None and call.began < flight.as_of:
                 return flight.outcome

@@ -1,7 +1,7 @@
 """Invalidating keys, and retrying the invalidations that Redis may have missed."""
 
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from ._call import Clock
@@ -33,14 +33,16 @@ class Invalidations:
         self._lock = threading.Lock()
         self.pending: dict[str, _Owed] = {}
         self._stop: Flag | None = None
-        """Ends the job that retries, if one is running."""
+        """Ends the job that retries."""
+        self._retrying: Callable[[], bool] = lambda: False
+        self._last_refusal = ""
 
     def is_pending(self, key: str) -> bool:
         """If so, Redis may hold an old value for the key."""
-        if pending := key in self.pending:
+        if self.pending:
             # The job may have ended with an earlier event loop, or with `close`.
             self._keep_retrying()
-        return pending
+        return key in self.pending
 
     async def send(self, keys: Collection[str], request: Invalidation) -> int:
         """Returns how many of the keys held anything."""
@@ -92,21 +94,20 @@ class Invalidations:
 
     def _keep_retrying(self) -> None:
         with self._lock:
-            if self._stop is not None or not self.pending:
+            if not self.pending or (self._stop is not None and self._retrying()):
                 return
             stop = self._stop = self._runtime.flag()
-        self._runtime.spawn(self._retry_until_done(stop))
+            self._retrying = lambda: True
+        self._retrying = self._runtime.spawn(self._retry_until_done(stop))
 
     async def _retry_until_done(self, stop: Flag) -> None:
-        try:
-            while self.pending and not await stop.wait(_PAUSE):
-                await self._retry()
-        finally:
+        while not await stop.wait(_PAUSE):
+            await self._retry()
             with self._lock:
-                if self._stop is stop:
+                if self._stop is stop and not self.pending:
                     self._stop = None
-        if not stop.is_set():
-            self._keep_retrying()
+                if self._stop is not stop:
+                    return
 
     async def _retry(self) -> None:
         with self._lock:
@@ -116,10 +117,12 @@ class Invalidations:
             for key, owed in sent.items()
         }
         for key, outcome in (await self._store.invalidate(requests)).items():
-            if isinstance(outcome, UnavailableError):
+            # A key of another type holds no value of ours. Any other refusal may pass.
+            if isinstance(outcome, Exception) and "WRONGTYPE" not in str(outcome):
+                if not isinstance(outcome, UnavailableError) and str(outcome) != self._last_refusal:
+                    self._last_refusal = str(outcome)
+                    log.error("Redis refuses the retried invalidation of %r: %s", key, outcome)
                 continue
-            if isinstance(outcome, Exception):
-                log.error("Redis refused the invalidation of %r: %s", key, outcome)
             self._local.forget([key])
             with self._lock:
                 # One that failed meanwhile is for a later write.

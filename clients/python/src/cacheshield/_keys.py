@@ -65,15 +65,35 @@ def key_template(template: str, function: Callable[..., Any]) -> Callable[..., s
         if at < len(fields):
             write = _ending_at_separator(template, field, write)
         parts.append((_reader(template, field, signature, write), field.after))
+    doubtful = _unused_before_a_field(function, signature, fields)
 
     def key(*args: Any, **kwargs: Any) -> str:
         check(len(args), *kwargs)
+        for at, name in doubtful:
+            if at < len(args) and isinstance(args[at], (str, int, *_IDS)):
+                raise TypeError(
+                    f"{args[at]!r} would be the argument {name!r}, which {template!r} lacks. If a"
+                    " decorator supplies that one, pass the others by keyword"
+                )
         text = head
         for read, after in parts:
             text += read(args, kwargs) + after
         return text
 
     return key
+
+
+def _unused_before_a_field(
+    function: Callable[..., Any], signature: inspect.Signature, fields: list[_Field]
+) -> list[tuple[int, str]]:
+    """The parameters that a decorator may be supplying, as one does a database session.
+
+    Its wrapper still shows them, so the caller's ids would be taken for the wrong parameters.
+    """
+    used = {re.split(r"[.\[]", field.path)[0] for field in fields}
+    names = list(signature.parameters) if hasattr(function, "__wrapped__") else []
+    last = max((at for at, name in enumerate(names) if name in used), default=0)
+    return [(at, name) for at, name in enumerate(names[:last]) if name not in used]
 
 
 def item_template(template: str, function: Callable[..., Any]) -> Callable[..., str | bytes | int]:

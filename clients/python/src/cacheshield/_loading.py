@@ -1,6 +1,7 @@
 """Running a loader, and storing what it returns under the call's leases."""
 
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,17 +20,17 @@ class Loaded(NamedTuple):
     """What a hit on `fill` would give."""
     fill: Fill
     wanted: bool = True
-    """False if `store_if` turned it down."""
+    """False if `store_if` turned it down, or its ttl is over already."""
 
 
 def prepare(policy: Policy, value: object) -> Loaded:
     """Raises unless the value can be stored and read back."""
-    fill = Fill(None if value is None else policy.codec.encode(value), policy.life_of(value))
     if value is None:
-        return Loaded(None, fill)
+        return Loaded(None, Fill(None, policy.null_life), policy.wants(None))
+    fill = Fill(policy.codec.encode(value), policy.life_of(value))
     if not isinstance(fill.data, bytes):
         raise TypeError(f"the codec's encode must return bytes, not {type(fill.data).__name__}")
-    return Loaded(policy.codec.decode(fill.data), fill, policy.wants(value))
+    return Loaded(policy.codec.decode(fill.data), fill, fill.life.ttl != 0 and policy.wants(value))
 
 
 class Loading:
@@ -44,7 +45,9 @@ class Loading:
 
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
         """Loads and fills keys whose grants the call holds."""
-        loaded = dict.fromkeys(await self._rejected(call, keys), prepare(call.policy, None))
+        loaded = dict.fromkeys(
+            await self._rejected(call, keys), Loaded(None, Fill(None, call.policy.null_life))
+        )
         if loaded:
             await self.fill(call, loaded)
         if keys := [key for key in keys if key not in loaded]:
@@ -75,7 +78,13 @@ class Loading:
         """Calls the loader."""
         policy = call.policy
         try:
-            values = await self._values(call, keys)
+            values = None
+            async with AsyncExitStack() as stack:
+                if call.around is not None:
+                    await self._runtime.enter(stack, call.around)
+                values = await self._values(call, keys)
+            if values is None:
+                raise RuntimeError("around_background hid the loader's error")
             return {key: prepare(policy, values.get(key)) for key in keys}
         except Exception as error:
             for key in keys:
@@ -100,7 +109,8 @@ class Loading:
             with call.loading(self._cache, keys):
                 result = await self._runtime.call(loader)
         except Exception as error:
-            if call.policy.missing is not None and call.policy.missing(error):
+            # Of several keys, the error doesn't say which is the missing one.
+            if len(keys) == 1 and call.policy.means_missing(error):
                 return {}
             raise
         return _by_key(keys, result) if call.batch else {keys[0]: result}

@@ -4,6 +4,7 @@ Fill options are checked here although the server checks them too: it would refu
 the load, and every call would then reach the origin.
 """
 
+import inspect
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -67,18 +68,23 @@ class Policy(NamedTuple):
     missing: Callable[[Exception], bool] | None = None
 
     def life_of(self, value: object) -> Life:
-        if value is None:
-            return self.null_life
+        """Its ttl is 0 if the value has expired already."""
         if self.ttl_of is None:
             return self.life
-        return self.life._replace(
-            ttl=lifetime("the result of ttl", _ask("ttl", self.ttl_of, value), MILLISECOND)
-        )
+        ttl = lifetime("the result of ttl", _ask("ttl", self.ttl_of, value), -math.inf)
+        return self.life._replace(ttl=ttl if ttl >= MILLISECOND else 0)
 
     def wants(self, value: object) -> bool:
-        if value is None or self.store_if is None:
-            return True
-        return bool(_ask("store_if", self.store_if, value))
+        try:
+            return self.store_if is None or bool(_ask("store_if", self.store_if, value))
+        except ValueError:
+            # A test that was written for values has no opinion of absence.
+            if value is None:
+                return True
+            raise
+
+    def means_missing(self, error: Exception) -> bool:
+        return self.missing is not None and bool(_ask("missing", self.missing, error))
 
     def require_ttl(self) -> None:
         if self.life.ttl is None and self.ttl_of is None:
@@ -87,9 +93,13 @@ class Policy(NamedTuple):
 
 def _ask(name: str, function: Callable[[Any], T], value: object) -> T:
     try:
-        return function(value)
+        answer = function(value)
     except Exception as error:
         raise ValueError(f"the {name} function raised {error!r}") from error
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise TypeError(f"the {name} function must not be async")
+    return answer
 
 
 class Policies:

@@ -27,8 +27,8 @@ class _Round:
     """What one round of replies asks of a call, key by key."""
 
     load: list[str] = field(default_factory=list)
-    reload: list[str] = field(default_factory=list)
-    """Their old values are at hand."""
+    reload: dict[str, EventName] = field(default_factory=dict)
+    """Their old values are at hand. The event is for serving one."""
     direct: list[str] = field(default_factory=list)
     discard: dict[str, Invalidation] = field(default_factory=dict)
     wait: dict[str, Reply] = field(default_factory=dict)
@@ -151,11 +151,12 @@ class Reading:
                 todo.wait[key] = reply
             elif _is_servable(call, reply) and self._serve(call, key, reply, sent, values):
                 if granted:
-                    todo.reload.append(key)
-            elif granted:
-                todo.load.append(key)
+                    todo.reload[key] = _SERVED[reply.state]
             elif not _is_servable(call, reply):
-                call.read = call.read._replace(fresh=True)
+                if granted:
+                    todo.load.append(key)
+                else:
+                    call.read = call.read._replace(fresh=True)
             elif key in discarded:
                 # Other code keeps storing what this code can't read. Neither may starve the other.
                 todo.direct.append(key)
@@ -164,20 +165,22 @@ class Reading:
         return todo
 
     async def _load(self, call: Call, todo: _Round, values: dict[str, Any]) -> None:
-        patience = call.policy.background
-        if todo.reload and patience is not None:
-            values |= await self._background.reload(call, todo.reload, patience)
-            todo.reload = []
-        if not (keys := todo.load + todo.reload):
-            return
-        try:
-            values |= await self._loading.load(call, keys)
-        except Exception:
-            if todo.load:
-                raise
-            log.warning(
-                "the reload of %r failed, so its old value is served", keys[0], exc_info=True
-            )
+        patience, old, new = call.policy.background, list(todo.reload), {}
+        if old and patience is not None:
+            # It must not wait while it holds the leases of misses.
+            new, old = await self._background.reload(call, old, 0 if todo.load else patience), []
+        if keys := todo.load + old:
+            try:
+                new |= await self._loading.load(call, keys)
+            except Exception:
+                if todo.load:
+                    raise
+                log.warning(
+                    "%r failed to reload, so its old value is served", old[0], exc_info=True
+                )
+        for key in todo.reload.keys() - new.keys():
+            self._report(todo.reload[key], key)
+        values |= new
 
     def _serve(
         self, call: Call, key: str, reply: Reply, sent: float, values: dict[str, Any]
@@ -188,9 +191,10 @@ class Reading:
         except Exception as error:
             self._report("unreadable", key, error)
             return False
-        self._report(_SERVED[reply.state], key)
-        if reply.token is None and reply.state != STALE:
-            self._local.keep(key, reply, sent)
+        if reply.token is None:
+            self._report(_SERVED[reply.state], key)
+            if reply.state != STALE:
+                self._local.keep(key, reply, sent)
         return True
 
     def _copies(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:

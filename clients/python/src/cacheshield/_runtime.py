@@ -35,9 +35,6 @@ class Runtime(Protocol):
     async def call(self, function: Callable[[], Any]) -> Any:
         """Runs a function that blocks under threads and may return an awaitable under asyncio."""
 
-    def as_loader(self, function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
-        """One of this package's coroutine functions, in the form that `call` takes."""
-
     def iterate(self, items: Any) -> AsyncIterator[Any]:
         """Goes through a user's collection. A Django queryset offers both ways, but one works."""
 
@@ -49,8 +46,8 @@ class Runtime(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
-    def spawn(self, job: Job) -> None:
-        """Runs a job in the background, in a copy of the current context."""
+    def spawn(self, job: Job) -> Callable[[], bool]:
+        """Runs a job in a copy of the current context. The result says whether it can still run."""
 
     def flag(self) -> Flag: ...
 
@@ -104,9 +101,6 @@ class Threads:
             raise TypeError("an async loader needs AsyncShield")
         return result
 
-    def as_loader(self, function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
-        return lambda *args: finish(function(*args))
-
     def iterate(self, items: Any) -> AsyncIterator[Any]:
         return _each(items)
 
@@ -119,9 +113,11 @@ class Threads:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
-    def spawn(self, job: Job) -> None:
+    def spawn(self, job: Job) -> Callable[[], bool]:
         run = contextvars.copy_context().run
-        threading.Thread(target=run, args=(finish, job), name="cacheshield", daemon=True).start()
+        thread = threading.Thread(target=run, args=(finish, job), name="cacheshield", daemon=True)
+        thread.start()
+        return thread.is_alive
 
     def flag(self) -> Flag:
         return _ThreadFlag()
@@ -156,9 +152,6 @@ class Tasks:
         result = function()
         return await result if inspect.isawaitable(result) else result
 
-    def as_loader(self, function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
-        return function
-
     def iterate(self, items: Any) -> AsyncIterator[Any]:
         return aiter(items) if isinstance(items, AsyncIterable) else _each(items)
 
@@ -185,10 +178,11 @@ class Tasks:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def spawn(self, job: Job) -> None:
+    def spawn(self, job: Job) -> Callable[[], bool]:
         task = asyncio.create_task(job, name="cacheshield")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
+        return lambda: not task.done() and task.get_loop().is_running()
 
     def flag(self) -> Flag:
         return _TaskFlag()
