@@ -1,5 +1,6 @@
 //! What a server is started with.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::paths::{absolute, module_path, server_binary};
@@ -19,6 +20,7 @@ maxmemory-samples 64
 pub struct Builder {
     pub(crate) binary: PathBuf,
     pub(crate) files: Vec<(PathBuf, Vec<u8>)>,
+    pub(crate) env: Vec<(String, OsString)>,
     pub(crate) sentinel: bool,
     module: Module,
     module_args: String,
@@ -37,6 +39,7 @@ impl Default for Builder {
         Self {
             binary: server_binary(),
             files: Vec::new(),
+            env: Vec::new(),
             sentinel: false,
             module: Module::UnderTest,
             module_args: String::new(),
@@ -97,6 +100,13 @@ impl Builder {
     #[must_use]
     pub fn file(mut self, name: impl Into<PathBuf>, contents: impl Into<Vec<u8>>) -> Self {
         self.files.push((name.into(), contents.into()));
+        self
+    }
+
+    /// Sets a variable in the server's environment.
+    #[must_use]
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.push((name.to_owned(), value.into()));
         self
     }
 

@@ -23,6 +23,8 @@ pub trait Reply {
     fn error(&self) -> Option<String>;
     /// The `[state, value, token, ms]` of a read.
     fn read(&self) -> Read;
+    /// What `CACHE.INBOX` answered: each reply, which is a read's or an error, with its tickets.
+    fn deliveries(&self) -> Vec<(&Value, Vec<i64>)>;
 }
 
 impl Reply for Value {
@@ -85,10 +87,21 @@ impl Reply for Value {
             "wait" => State::Wait,
             "busy" => State::Busy,
             "failed" => State::Failed,
+            "pending" => State::Pending,
+            "noinbox" => State::NoInbox,
             other => panic!("unknown state {other:?}"),
         };
         let token = (*token != Value::Nil).then(|| token.text());
         Read { state, value: value.bytes(), token, ms: ms.int() }
+    }
+
+    #[track_caller]
+    fn deliveries(&self) -> Vec<(&Value, Vec<i64>)> {
+        let deliveries = self.items().iter().map(|delivery| match delivery.items() {
+            [reply, tickets, ..] => (reply, tickets.items().iter().map(Reply::int).collect()),
+            other => panic!("expected a delivery, got {other:?}"),
+        });
+        deliveries.collect()
     }
 }
 
@@ -102,6 +115,8 @@ pub enum State {
     Wait,
     Busy,
     Failed,
+    Pending,
+    NoInbox,
 }
 
 /// The reply to a read.

@@ -219,6 +219,7 @@ impl Server {
             .args(words)
             .arg(self.dir().join(CONFIG))
             .args(self.recipe.sentinel.then_some("--sentinel"))
+            .envs(self.recipe.env.iter().cloned())
             .current_dir(self.dir())
             .stdin(Stdio::null())
             .stdout(log.try_clone().expect("a second handle on the log"))
