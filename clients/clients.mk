@@ -3,6 +3,8 @@
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 OLDEST := $(VENV)/oldest
+# The scenarios mostly wait for servers, so more of them can run at once than there are cores.
+PARALLEL := --numprocesses 4 --dist loadgroup
 
 include clients/node/node.mk
 
@@ -32,14 +34,14 @@ lint-python: venv ## Run ruff on every Python file, and mypy on the Python packa
 # The module's own suites cover each server. The packages see only its replies, so one is enough.
 test-clients: build venv node-package ## Test both packages (SERVER=system, ARGS for pytest)
 	@scripts/need.sh git
-	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(PYTHON) -m pytest clients/tests --quiet $(ARGS)
+	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(PYTHON) -m pytest clients/tests --quiet $(PARALLEL) $(ARGS)
 
 # The scenarios that depend on the client library.
 PYTHON_OLDEST_FILES := $(addprefix clients/tests/test_,python_setup.py connections.py batches.py)
 
 test-python-oldest: build venv $(OLDEST)/installed ## Test the Python package on the oldest redis-py
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH='$(CURDIR)/$(OLDEST)' $(PYTHON) -m pytest \
-		$(PYTHON_OLDEST_FILES) --quiet -k 'python_setup or threads or asyncio'
+		$(PYTHON_OLDEST_FILES) --quiet $(PARALLEL) -k 'python_setup or threads or asyncio'
 
 bench-clients: build venv node-package clients/bench/node_modules/.installed ## Measure both packages beside their rivals
 	@$(PYTHON) -m pip install --quiet --requirement clients/bench/requirements.txt

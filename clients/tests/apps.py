@@ -28,6 +28,9 @@ _PYTHON = [sys.executable, ROOT / "clients/tests/worker.py"]
 _NODE = ["node", ROOT / "clients/node/test/worker.mjs"]
 DRIVERS = {"threads": _PYTHON, "asyncio": _PYTHON, "ioredis": _NODE, "node-redis": _NODE}
 
+EVENT_LOOPS = ("asyncio", "ioredis", "node-redis")
+"""The drivers on which a call costs no thread, and can be cancelled while it waits."""
+
 MISS = "a miss"
 """What `App.peek` answers where Python's `get` gives its default and Node's `undefined`."""
 
@@ -201,11 +204,18 @@ class App:
         """With `returns`, each key's value is that text followed by the key."""
         return self._loading("get_many", keys, options)
 
+    def crowd(self, keys: list[str], **options: Any) -> Call:
+        """Begins a call for each key, all at once. The value lists their values or errors."""
+        return self._loading("crowd", keys, options)
+
     def refresh(self, key: str, **options: Any) -> Call:
         return self._loading("refresh", key, options)
 
     def rebuild_filter(self, name: str, **options: Any) -> Call:
         return self._loading("rebuild_filter", name, {"capacity": 10_000, **options})
+
+    def keep_filter(self, name: str, **options: Any) -> Call:
+        return self._loading("keep_filter", name, {"capacity": 10_000, **options})
 
     def invalidate(self, key: str, **options: Any) -> Call:
         return self.call("invalidate", key, options=options)
@@ -233,6 +243,13 @@ class App:
 
     def await_event(self, name: str, count: int = 1) -> None:
         eventually(f"{count} {name} events", lambda: self.events[name] >= count)
+
+    def exit(self) -> int:
+        """Ends the worker's input with the shield still open, and waits for its exit status."""
+        if DRIVERS[self.worker.driver] is _NODE:
+            self.close(client_only=True)
+        self.worker.process.stdin.close()
+        return self.worker.process.wait(PATIENCE)
 
     def close(self, *, client_only: bool = False) -> None:
         if self._open and self.worker.process.poll() is None:

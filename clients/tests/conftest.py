@@ -1,12 +1,14 @@
 """Runs each scenario on every client of both packages, against every kind of deployment.
 
-A scenario that makes sense only for some says so: `@pytest.mark.only("cluster", "ioredis")`.
+A scenario that makes sense only for some says so: `@pytest.mark.only("cluster", "ioredis")`. A
+scenario's mark adds to its file's.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
+from uuid import uuid4
 
 import pytest
 from apps import DRIVERS, App, Worker
@@ -85,3 +87,9 @@ def hasty(start: Callable[..., App]) -> Callable[..., App]:
 @pytest.fixture
 def app(start: Callable[..., App]) -> App:
     return start()
+
+
+@pytest.fixture
+def limit() -> dict[str, Any]:
+    """One load at a time, under a new name, since a limit's places and history outlast a flush."""
+    return {"name": uuid4().hex, "loads": 1}

@@ -8,8 +8,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -40,6 +41,16 @@ def eventually(what: str, probe: Callable[[], T], patience: float = PATIENCE) ->
                 return result
         time.sleep(0.005)
     raise AssertionError(f"never happened: {what}")
+
+
+@contextmanager
+def frozen(process: subprocess.Popen) -> Iterator[None]:
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 def documented_acl() -> list[str]:
@@ -102,15 +113,9 @@ class Server:
         self._process.kill()
         self._process.wait()
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
+    def frozen(self) -> AbstractContextManager[None]:
         """The server accepts connections but answers nothing."""
-        self._process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED)
-        try:
-            yield
-        finally:
-            self._process.send_signal(signal.SIGCONT)
+        return frozen(self._process)
 
     @contextmanager
     def down(self) -> Iterator[None]:
@@ -130,6 +135,41 @@ class Server:
             yield
         finally:
             self("CLIENT", "UNPAUSE")
+
+    @contextmanager
+    def configured(self, name: str, value: object) -> Iterator[None]:
+        before = self.client.config_get(name)[name]
+        self.client.config_set(name, value)
+        try:
+            yield
+        finally:
+            self.client.config_set(name, before)
+
+    @contextmanager
+    def saves_failing(self) -> Iterator[None]:
+        """A snapshot has failed, so the server answers writes with MISCONF."""
+        obstacle = Path(self._folder.name, "dump.rdb")
+        obstacle.unlink(missing_ok=True)
+        obstacle.mkdir()
+        with self.configured("save", "3600 1"):
+            self("BGSAVE")
+            eventually("it fails", lambda: self.client.info()["rdb_last_bgsave_status"] == "err")
+            yield
+        obstacle.rmdir()
+
+    def connections(self) -> set[str]:
+        """The ids of the applications' connections."""
+        return {client["id"] for client in self.client.client_list() if client["user"] == USER}
+
+    def inbox(self) -> dict[str, str]:
+        """CLIENT LIST's entry for the one connection that is blocked on an inbox."""
+
+        def only_one() -> dict[str, str] | None:
+            clients = self.client.client_list()
+            found = [c for c in clients if "b" in c["flags"] and c["cmd"].lower() == "cache.inbox"]
+            return found[0] if len(found) == 1 else None
+
+        return eventually("one connection waits on an inbox", only_one)
 
     def refusals(self) -> list[str]:
         """The commands and keys that the documented ACL has denied."""
@@ -170,6 +210,15 @@ class Standalone:
         """Sends a command to the key's primary."""
         return self.owner(key)(command, key, *args)
 
+    def pipeline(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        """Sends each command to its key's primary, and returns the replies in order."""
+        pipes = {server: server.client.pipeline(transaction=False) for server in self.primaries()}
+        owners = [self.owner(command[1]) for command in commands]
+        for owner, command in zip(owners, commands, strict=True):
+            pipes[owner].execute_command(*command)
+        replies = {server: iter(pipe.execute()) for server, pipe in pipes.items()}
+        return [next(replies[owner]) for owner in owners]
+
     def stat(self, name: str) -> int:
         """A field of INFO cacheshield, summed over the primaries."""
         return sum(s.client.info("cacheshield")[f"cacheshield_{name}"] for s in self.primaries())
@@ -191,13 +240,18 @@ class Standalone:
         eventually(f"{key} is stale", lambda: self.describe(key)["state"] == "stale")
 
     def await_waiters(self, count: int) -> None:
-        eventually(f"{count} connections are blocked", lambda: self.stat("waiters") == count)
+        eventually(f"{count} reads are waiting", lambda: self.stat("waiters") == count)
+
+    def commands(self) -> Counter[str]:
+        """How often the primaries have run each of the module's commands."""
+        counts: Counter[str] = Counter()
+        for server in self.primaries():
+            for name, figures in server.client.info("commandstats").items():
+                counts[name.upper().removeprefix("CMDSTAT_")] += figures["calls"]
+        return Counter({name: n for name, n in counts.items() if name.startswith("CACHE.")})
 
     def calls(self, command: str) -> int:
-        """How often the primaries have run a command."""
-        stats = (server.client.info("commandstats") for server in self.primaries())
-        counts = (v for each in stats for k, v in each.items() if k.upper() == f"CMDSTAT_{command}")
-        return sum(count["calls"] for count in counts)
+        return self.commands()[command]
 
     def reset(self) -> None:
         for server in self.primaries():

@@ -1,21 +1,30 @@
 """The ACL in docs/operations.md. Other scenarios have its commands too, but on every key."""
 
-from apps import Start
-from servers import Standalone, documented_acl
+import pytest
+from apps import EVENT_LOOPS, Start
+from servers import Standalone, documented_acl, eventually
 
 
-def test_every_call_works_under_the_documented_acl(start: Start, redis: Standalone) -> None:
+def test_every_call_works_under_the_documented_acl(
+    start: Start, redis: Standalone, driver: str
+) -> None:
     for server in redis.primaries():
         server("ACL", "SETUSER", "verbatim", "reset", *documented_acl())
     app = start(client={"username": "verbatim"}, prefix="app:")
     token = redis.hold("app:waited")
     waiter = app.get("waited")
     redis.await_waiters(1)
-    clients = redis.owner("app:waited").client.client_list()
-    assert [client["user"] for client in clients if "b" in client["flags"]] == ["verbatim"]
+    assert redis.owner("app:waited").inbox()["user"] == "verbatim"
+    if driver in EVENT_LOOPS:
+        cancelled = app.get("waited")
+        redis.await_waiters(2)
+        cancelled.cancel()
+        eventually("its ticket is withdrawn", lambda: redis.calls("CACHE.WITHDRAW"))
     redis("CACHE.SETJ", "app:waited", "1", 60, "TOKEN", token)
     assert waiter.value == 1
     assert [app.rebuild_filter("{t}ids", returns=[1]).value for _ in range(2)] == [True, False]
+    assert app.rebuild_filter("{t}other", raises="LoaderError").error == "LoaderError"
+    eventually("the build is aborted", lambda: redis.calls("CACHE.BF.ABORT"))
     assert app.call("add_to_filter", "{t}ids", items=[2]).value is None
     for key in ("{t}u:1", "u:2"):
         assert app.get(key, returns=1, guard={"filter": "{t}ids"}, beta=1).value == 1
@@ -28,6 +37,7 @@ def test_every_call_works_under_the_documented_acl(start: Start, redis: Standalo
     assert [server("ACL", "LOG") for server in redis.servers] == [[]] * len(redis.servers)
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_a_key_outside_its_pattern_is_an_error_not_an_outage(
     start: Start, redis: Standalone
 ) -> None:

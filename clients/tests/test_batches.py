@@ -1,6 +1,5 @@
 """get_many."""
 
-import time
 from collections import Counter
 
 import pytest
@@ -25,6 +24,7 @@ def test_one_load_fetches_exactly_the_missing_keys(app: App, redis: Standalone) 
     assert app.get_many([]).value == {}
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_a_large_batch_spans_slots_and_commands(app: App, redis: Standalone) -> None:
     keys = [f"k{at}" for at in range(300)] + [f"{{t}}{at}" for at in range(600)]
     for _ in range(2):
@@ -32,6 +32,7 @@ def test_a_large_batch_spans_slots_and_commands(app: App, redis: Standalone) -> 
     assert (len(app.loads), redis.stat("fills")) == (1, 900)
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_overlapping_batches_in_opposite_orders_load_each_key_once(start: Start) -> None:
     apps, keys = [start(), start(process=1)], [f"k{at}" for at in range(60)]
     batches = [keys[:40], keys[:19:-1], keys[::-1], keys[10:50]]
@@ -42,16 +43,18 @@ def test_overlapping_batches_in_opposite_orders_load_each_key_once(start: Start)
     assert loaded == dict.fromkeys(keys, 1)
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_a_batch_fills_its_own_keys_before_it_waits(app: App, redis: Standalone) -> None:
     tokens = {key: redis.hold(key) for key in "ab"}
     call = app.get_many(list("abc"), returns="v")
-    redis.await_waiters(1)
-    assert redis("CACHE.GET", "c")[1] == '"vc"'
+    redis.await_waiters(2)
+    eventually("the fill", lambda: redis("CACHE.GET", "c")[1] == '"vc"')
     redis("CACHE.RELEASE", "b", tokens["b"])
     redis("CACHE.SETJ", "a", "1", 60, "TOKEN", tokens["a"])
     assert call.value == {"a": 1, "b": "vb", "c": "vc"}
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_one_refused_token_drops_no_other_fill(app: App, redis: Standalone) -> None:
     call = app.get_many(list("abc"))
     load = app.next_load()
@@ -62,6 +65,7 @@ def test_one_refused_token_drops_no_other_fill(app: App, redis: Standalone) -> N
 
 
 @pytest.mark.parametrize("result", [None, [1, 2], {"1": 1}, "an iterator"], ids=str)
+@pytest.mark.only("standalone")
 def test_a_result_of_the_wrong_shape_is_a_failure_not_absence(
     app: App, redis: Standalone, result: object
 ) -> None:
@@ -71,10 +75,12 @@ def test_a_result_of_the_wrong_shape_is_a_failure_not_absence(
     assert [redis("CACHE.GETLOCK", key)[0] for key in ("u:1", "u:2")] == ["failed"] * 2
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_an_error_on_one_key_leaves_no_lease_on_the_others(app: App, redis: Standalone) -> None:
     redis("LPUSH", "b", 1)
     assert "WRONGTYPE" in app.get_many(list("abc"), returns="v").answer["message"]
-    assert (redis.stat("leases"), app.loads) == (0, [])
+    eventually("no lease is left", lambda: redis.stat("leases") == 0, patience=5)
+    assert app.loads == []
 
 
 @pytest.mark.only("cluster", "asyncio", "ioredis", "node-redis")
@@ -85,12 +91,12 @@ def test_a_batch_cancelled_between_shards_releases_its_leases(start: Start, redi
     with redis.owner(slow).frozen():
         call = app.get_many(["a", slow], lease="5m")
         eventually("the first shard grants", lambda: redis.describe("a").get("lease_ms"))
-        time.sleep(0.2)
         call.cancel()
         assert call.error == "Cancelled"
     assert app.get_many(["a", slow], returns="").value == {"a": "a", slow: slow}
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_stale_keys_reload_in_one_batch_behind(app: App, redis: Standalone) -> None:
     for key in "ab":
         redis("CACHE.SETJ", key, "1", 60)
@@ -99,8 +105,15 @@ def test_stale_keys_reload_in_one_batch_behind(app: App, redis: Standalone) -> N
     assert sorted(app.next_load().keys) == ["a", "b"]
 
 
-def test_a_limit_splits_a_batch(app: App) -> None:
-    keys = [f"{{t}}{at}" for at in range(5)]
-    call = app.get_many(keys, returns="", limit={"name": "batch", "loads": 2})
-    assert call.value == {key: key for key in keys}
-    assert [len(load.keys) for load in app.loads] == [2, 2, 1]
+@pytest.mark.only("standalone")
+def test_a_nested_call_never_waits_for_a_lease_of_its_own_batch(
+    app: App, redis: Standalone
+) -> None:
+    token = redis.hold("b")
+    batch = app.get_many(["a", "b"], timeout="1h")
+    load = app.next_load()
+    redis("CACHE.RELEASE", "b", token)
+    redis.await_waiters(0)
+    assert load.get("b", returns=2).value == 2
+    load.finish({"a": 1})
+    assert batch.value == {"a": 1, "b": 2}

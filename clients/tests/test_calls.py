@@ -7,6 +7,7 @@ from servers import Standalone
 standalone = pytest.mark.only("standalone")
 
 
+@standalone
 def test_get_tells_a_miss_from_absence_and_takes_no_lease(start: Start, redis: Standalone) -> None:
     app = start(ttl=None)
     redis("SET", "value", "[1]")
@@ -26,6 +27,7 @@ def test_get_misses_during_an_outage(hasty: Start, redis: Standalone) -> None:
         assert [app.peek("k").value for _ in range(2)] == [MISS, MISS]
 
 
+@standalone
 def test_set_stores_a_value_or_absence(app: App, redis: Standalone) -> None:
     assert app.set("k", {"a": 1}, ttl="1h", jitter=0, stale="2h", delta="1234ms").value is None
     entry = redis.describe("k")
@@ -67,6 +69,7 @@ def test_set_and_invalidate_many_end_the_local_copy(start: Start, redis: Standal
     assert (app.get("a").value, app.get("b", returns="new").value) == ("new", "new")
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_invalidate_many_counts_the_keys_that_existed(app: App, redis: Standalone) -> None:
     keys = [f"k{at}" for at in range(1500)]
     assert app.get_many([*keys[:1200], "spared"], returns="").value
@@ -120,6 +123,7 @@ def test_the_prefix_is_on_the_server_and_nowhere_else(start: Start, redis: Stand
 
 
 @pytest.mark.parametrize("prefix", ["p:", "{p}:"])
+@pytest.mark.only("standalone", "cluster")
 def test_the_prefix_goes_before_filters(start: Start, redis: Standalone, prefix: str) -> None:
     """The guard's item is what follows the first colon of the key that it is given."""
     app = start(prefix=prefix, guard={"filter": "ids"})

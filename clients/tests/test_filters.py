@@ -1,10 +1,12 @@
-"""The guard, and rebuilding its filter."""
+"""The guard, and building its filter."""
 
 import pytest
 from apps import App, Start
 from servers import Cluster, Standalone, eventually
 
 GUARD = {"filter": "ids"}
+
+standalone = pytest.mark.only("standalone")
 
 
 def test_one_filter_guards_keys_on_every_shard(app: App) -> None:
@@ -17,12 +19,14 @@ def test_one_filter_guards_keys_on_every_shard(app: App) -> None:
     assert app.events["load"] == 12
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_a_rejection_creates_no_key_beside_its_filter(app: App, redis: Standalone) -> None:
     assert app.rebuild_filter("{t}ids", returns=[]).value is True
     assert app.get("{t}u:1", returns=1, guard={"filter": "{t}ids"}).value is None
     assert redis("EXISTS", "{t}u:1") == 0
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_a_new_id_passes_once_it_is_added_and_its_key_invalidated(app: App) -> None:
     assert app.rebuild_filter("ids", returns=[]).value is True
     assert app.get("u:1", returns=1, guard=GUARD).value is None
@@ -42,10 +46,12 @@ def test_an_add_finds_its_shard_on_a_new_client_and_after_a_slot_move(
     assert redis("CACHE.BF.MEXISTS", "ids", 1, 2) == [1, 1]
 
 
+@standalone
 def test_a_missing_filter_rejects_nothing(app: App) -> None:
     assert app.get("u:1", returns=1, guard=GUARD).value == 1
 
 
+@standalone
 def test_many_callers_cause_one_build(start: Start) -> None:
     apps = [start(), start(process=1)]
     calls = [app.rebuild_filter("ids", returns=[1]) for _ in range(20) for app in apps]
@@ -53,14 +59,17 @@ def test_many_callers_cause_one_build(start: Start) -> None:
     assert sum(len(app.loads) for app in apps) == 1
 
 
+@standalone
 def test_a_build_runs_again_only_when_due(app: App, redis: Standalone) -> None:
     assert app.rebuild_filter("ids", returns=[1], every="1h").value is True
     assert app.rebuild_filter("ids", returns=[2], every="1h").value is False
     eventually("a rebuild", lambda: app.rebuild_filter("ids", returns=[2], every="100ms").value)
     assert app.rebuild_filter("ids", returns=[3]).value is False
     assert redis("CACHE.BF.CHECK", "ids", 1, 2) == [0, 1]
+    assert redis.owner("ids")("KEYS", "*") == ["ids"]
 
 
+@standalone
 def test_a_build_runs_again_when_trust_has_ended(app: App, redis: Standalone) -> None:
     assert app.rebuild_filter("ids", returns=[1]).value is True
     redis("RENAME", "ids", "{ids}moved")
@@ -68,6 +77,7 @@ def test_a_build_runs_again_when_trust_has_ended(app: App, redis: Standalone) ->
     assert [app.rebuild_filter("ids", returns=[1]).value for _ in range(2)] == [True, False]
 
 
+@pytest.mark.only("standalone", "cluster")
 def test_a_failed_scan_is_never_committed(app: App, redis: Standalone) -> None:
     call = app.rebuild_filter("ids")
     app.next_load().fail()
@@ -79,10 +89,10 @@ def test_a_failed_scan_is_never_committed(app: App, redis: Standalone) -> None:
 @pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
 def test_the_timeout_ends_a_hung_scan(app: App) -> None:
     assert app.rebuild_filter("ids", timeout="300ms").error == "ShieldTimeoutError"
-    # A grant that comes after the deadline is released behind. Left alone, it would last 10 s.
-    eventually("the next build", lambda: app.rebuild_filter("ids", returns=[1]).value, patience=6)
+    eventually("the next build", lambda: app.rebuild_filter("ids", returns=[1]).value)
 
 
+@standalone
 def test_a_voided_build_is_an_error(app: App, redis: Standalone) -> None:
     call = app.rebuild_filter("ids")
     scan = app.next_load()
@@ -91,11 +101,54 @@ def test_a_voided_build_is_an_error(app: App, redis: Standalone) -> None:
     assert call.error == "ShieldError"
 
 
-@pytest.mark.only("standalone")
-def test_a_killed_builder_is_replaced_at_once(start: Start) -> None:
+def await_filter(redis: Standalone, verdicts: list[int]) -> None:
+    eventually("a build", lambda: redis("CACHE.BF.CHECK", "ids", 1, 2) == verdicts)
+
+
+@pytest.mark.only("standalone", "cluster")
+def test_a_kept_filter_outlives_its_builder(start: Start, redis: Standalone) -> None:
     doomed, survivor = start(process=1), start()
-    doomed.rebuild_filter("ids")
+    assert doomed.keep_filter("ids").value is None
     doomed.next_load()
-    assert survivor.rebuild_filter("ids", returns=[1]).value is False
+    assert survivor.keep_filter("ids", returns=[1], check="50ms").value is None
+    eventually("the survivor checks twice", lambda: redis.calls("CACHE.BF.BEGIN") >= 3)
+    assert survivor.loads == []
     doomed.worker.kill()
-    eventually("a new build", lambda: survivor.rebuild_filter("ids", returns=[1]).value)
+    await_filter(redis, [1, 0])
+    assert len(survivor.loads) == 1
+
+
+@standalone
+def test_a_kept_filter_is_built_again_after_a_failure_or_a_loss(
+    start: Start, redis: Standalone
+) -> None:
+    app = start(around_background="carry")
+    assert app.keep_filter("ids", check="50ms").value is None
+    app.next_load().fail()
+    eventually("the failure is logged", lambda: any("LoaderError" in line for line in app.logs))
+    app.next_load().finish([1])
+    await_filter(redis, [1, 0])
+    redis("DEL", "ids")
+    app.next_load().finish([2])
+    await_filter(redis, [0, 1])
+    app.await_event("unwrapped", 3)
+
+
+@standalone
+def test_a_kept_filter_is_built_again_when_due_until_close(start: Start, redis: Standalone) -> None:
+    closing, other = start(), start()
+    assert closing.keep_filter("ids", returns=[1], every="100ms", check="50ms").value is None
+    eventually("a second build", lambda: len(closing.loads) >= 2)
+    closing.close()
+    builds = len(closing.loads)
+    assert other.keep_filter("ids", returns=[2], every="100ms", check="50ms").value is None
+    eventually("three builds by the other", lambda: len(other.loads) >= 3)
+    assert (len(closing.loads), redis("CACHE.BF.CHECK", "ids", 1, 2)) == (builds, [0, 1])
+
+
+@standalone
+def test_keep_filter_names_a_bad_option_at_once(app: App) -> None:
+    for bad in ({"capacity": 0}, {"every": "soon"}, {"check": "-1s"}):
+        call = app.keep_filter("ids", returns=[1], **bad)
+        assert (call.error, call.names(*bad)) == ("BadInput", True), call.answer
+    assert app.loads == []

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from servers import HOST, ROOT, Standalone
 
-pytestmark = pytest.mark.only("standalone")
+# One process runs them all, so that the Node project is installed once.
+pytestmark = [pytest.mark.only("standalone"), pytest.mark.xdist_group("install")]
 
 PYTHON, NODE = ROOT / "clients/python", ROOT / "clients/node"
 

@@ -1,7 +1,5 @@
 """Options as users type them, and as they mistype them."""
 
-from typing import Any
-
 import pytest
 from apps import App
 from servers import Standalone
@@ -44,6 +42,8 @@ BAD_OPTIONS = [
     {"store_if": "always"},
     {"codec": "json"},
     {"fresh": "false"},
+    {"pass_ttl": "11m"},
+    {"pass_ttl": 0},
 ]
 
 BAD_SETTINGS = [
@@ -51,6 +51,7 @@ BAD_SETTINGS = [
     {"pending_invalidations": -1},
     {"around_background": "later"},
     {"background_loads": 0},
+    {"wait_connections": -1},
     {"redis_timeout": "2"},
 ]
 
@@ -65,12 +66,13 @@ def test_durations_come_in_any_case_with_spaces_and_compounded(app: App, redis: 
         assert redis("CACHE.GET", text)[3] == -1
 
 
-@pytest.mark.parametrize("options", [*BAD_OPTIONS, {"ttl": None}], ids=str)
-def test_a_bad_option_is_named_before_anything_happens(
-    app: App, redis: Standalone, options: dict[str, Any]
-) -> None:
-    call = app.get("k", returns=1, **options)
-    assert (call.error, call.names(*options)) == ("BadInput", True), call.answer
+def test_a_bad_option_is_named_before_anything_happens(app: App, redis: Standalone) -> None:
+    for bad in [*BAD_OPTIONS, {"ttl": None}]:
+        call = app.get("k", returns=1, **bad)
+        assert (call.answer.get("error"), call.names(*bad)) == ("BadInput", True), (
+            bad,
+            call.answer,
+        )
     assert (app.loads, redis.stat("grants")) == ([], 0)
 
 

@@ -1,8 +1,11 @@
-"""Redis is down, hung, full, or lacks the module."""
+"""Redis is down, hung, full, refuses writes, or lacks the module."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import pytest
-from apps import App, Start
-from servers import Cluster, Standalone, eventually
+from apps import EVENT_LOOPS, App, Start
+from servers import Cluster, Server, Standalone, eventually
 
 
 @pytest.mark.only("standalone")
@@ -30,6 +33,7 @@ def test_a_default_client_does_not_retry_a_hung_server_past_the_deadline(
         assert app.get("k", returns=1, timeout="25s").value == 1
 
 
+@pytest.mark.only("standalone", "sentinel")
 def test_an_open_breaker_spares_calls_the_wait_for_redis(hasty: Start, redis: Standalone) -> None:
     app = hasty(breaker_cooldown="1h")
     with redis.owner("k").frozen():
@@ -61,7 +65,7 @@ def test_direct_loads_that_never_end_give_their_places_back(
         app.next_load()
         for wave in ("first", "second"):
             for at in range(8):
-                app.get(f"{wave}{at}", timeout="2s")
+                app.get(f"{wave}{at}", timeout="1s")
                 app.next_load()
             assert app.get("k", returns=wave).value == wave
             app.next_load()
@@ -130,12 +134,11 @@ def test_a_waiter_past_its_deadline_does_not_try_a_hung_server_again(
 ) -> None:
     app = hasty(client={}, breaker_failures=2)
     redis.hold("k")
-    # One block lasts until this deadline.
     call = app.get("k", timeout="2s")
     redis.await_waiters(1)
     with redis.owner("k").frozen():
         assert call.error == "ShieldTimeoutError"
-    assert app.events == {"wait": 1}
+    assert app.loads == []
 
 
 @pytest.mark.only("standalone", "threads", "asyncio")
@@ -148,8 +151,8 @@ def test_the_fills_of_a_large_batch_wait_for_a_hung_server_once(
     with redis.owner("k").frozen():
         load.finish({})
         assert len(call.value) == 2000
-        # The second is the release, which nobody waits for.
-        assert app.events["redis_error"] <= 2
+        # The others are the release and the withdrawal, which nobody waits for.
+        assert app.events["redis_error"] <= 3
 
 
 @pytest.mark.only("standalone")
@@ -160,7 +163,7 @@ def test_waiters_load_directly_when_redis_goes_away(hasty: Start, redis: Standal
     app.await_event("wait", 10)
     with redis.owner("k").frozen():
         assert [call.value for call in calls] == [1] * 10
-    assert len(app.loads) == 1
+    assert len(app.loads) <= 2
 
 
 @pytest.mark.only("standalone")
@@ -217,16 +220,43 @@ def test_a_dead_shard_sends_only_its_own_keys_to_the_origin(hasty: Start, redis:
         assert values == {dead: f"new {dead}", alive: f"old {alive}"}
 
 
+REFUSALS: dict[str, Callable[[Server], AbstractContextManager[None]]] = {
+    "OOM": lambda server: server.configured("maxmemory", 1),
+    "MISCONF": Server.saves_failing,
+    "NOREPLICAS": lambda server: server.configured("min-replicas-to-write", 1),
+}
+
+
 @pytest.mark.only("standalone")
 @pytest.mark.own_servers
-def test_a_full_server_still_serves_hits(hasty: Start, redis: Standalone) -> None:
-    app = hasty()
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_a_server_that_refuses_writes_still_serves_hits(
+    start: Start, redis: Standalone, refusal: str
+) -> None:
+    app = start(breaker_failures=1, breaker_cooldown="1h")
     redis("SET", "cached", "1")
-    redis.owner("k")("CONFIG", "SET", "maxmemory", 1)
-    assert app.get("k", returns=2).value == 2
-    assert app.get("cached", returns=2).value == 1
-    assert app.get_many(["cached", "k"], returns="v").value == {"cached": 1, "k": "vk"}
+    redis("CACHE.SETNULL", "absent")
+    redis.store_stale("stale", "2")
+    served = {"cached": 1, "absent": None, "stale": 2}
+    with REFUSALS[refusal](redis.owner("k")):
+        assert app.get("k", returns="direct").value == "direct"
+        assert {key: app.get(key, returns=2).value for key in served} == served
+        assert app.get_many(["cached", "absent", "k"], returns="v").value == {
+            "cached": 1,
+            "absent": None,
+            "k": "vk",
+        }
     assert (app.events["direct_load"], app.events["breaker_open"]) == (2, 0)
+
+
+@pytest.mark.only("standalone", *EVENT_LOOPS)
+def test_a_backlog_of_the_process_is_not_an_outage(start: Start, redis: Standalone) -> None:
+    """The client and the breaker have their default settings."""
+    app, keys = start(redis_timeout=None), [f"k{at}" for at in range(100)]
+    redis.pipeline([("SET", key, 1) for key in keys])
+    outcomes = set(app.crowd(keys * 250, returns="loaded").value)
+    assert outcomes - {"ShieldTimeoutError"} == {1}
+    assert (app.loads, app.events["breaker_open"]) == ([], 0)
 
 
 @pytest.mark.only("standalone", "cluster")

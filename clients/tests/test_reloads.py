@@ -4,9 +4,10 @@ import pytest
 from apps import MISS, App, Start
 from servers import Standalone, eventually
 
-standalone = pytest.mark.only("standalone")
+pytestmark = pytest.mark.only("standalone")
 
 
+@pytest.mark.only("cluster")
 def test_one_caller_reloads_in_its_call_while_others_get_the_old_value(
     app: App, redis: Standalone
 ) -> None:
@@ -18,27 +19,25 @@ def test_one_caller_reloads_in_its_call_while_others_get_the_old_value(
     assert (reloading.value, app.get("k").value, len(app.loads)) == ("new", "new", 1)
 
 
-@standalone
 def test_an_early_refresh_runs_in_its_call(app: App, redis: Standalone) -> None:
     redis("SET", "k", '"old"', "EX", 60)
     assert app.get("k", beta=1e12, returns="new").value == "new"
     assert redis("CACHE.GET", "k")[1] == '"new"'
 
 
-@standalone
 def test_a_reload_that_finds_nothing_returns_nothing(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
     assert app.get("k", returns=None).value is None
     assert redis("CACHE.GET", "k")[0] == "null"
 
 
+@pytest.mark.only("cluster")
 def test_a_batch_reloads_its_stale_keys_with_its_missing_ones(app: App, redis: Standalone) -> None:
     redis.store_stale("a", '"old"')
     assert app.get_many(["a", "b"], returns="new ").value == {"a": "new a", "b": "new b"}
     assert [sorted(load.keys) for load in app.loads] == [["a", "b"]]
 
 
-@standalone
 def test_a_loop_that_changes_its_query_stores_each_page_under_its_own_key(
     app: App, redis: Standalone
 ) -> None:
@@ -50,7 +49,6 @@ def test_a_loop_that_changes_its_query_stores_each_page_under_its_own_key(
     assert [redis("CACHE.GET", key)[:2] for key in keys] == [["hit", page] for page in "123"]
 
 
-@standalone
 def test_a_reload_sees_its_callers_tenant(start: Start, redis: Standalone) -> None:
     app = start(around_background="carry")
     redis.store_stale("k", '"old"')
@@ -58,7 +56,6 @@ def test_a_reload_sees_its_callers_tenant(start: Start, redis: Standalone) -> No
     assert (app.next_load().tenant, app.events["unwrapped"]) == ("acme", 0)
 
 
-@standalone
 def test_a_failed_reload_returns_the_old_value_and_is_logged(app: App, redis: Standalone) -> None:
     for key in "kab":
         redis.store_stale(key, '"old"')
@@ -69,20 +66,18 @@ def test_a_failed_reload_returns_the_old_value_and_is_logged(app: App, redis: St
     assert app.get_many(["a", "b"], raises="LoaderError").value == {"a": "old", "b": "old"}
 
 
-@standalone
 def test_a_failed_batch_raises_if_a_key_has_no_old_value(app: App, redis: Standalone) -> None:
     redis.store_stale("a", '"old"')
     assert app.get_many(["a", "b"], raises="LoaderError").error == "LoaderError"
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis")
 def test_a_reload_past_the_deadline_returns_the_old_value(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
     assert app.get("k", timeout="1s").value == "old"
     assert (len(app.loads), app.events["load_failed"]) == (1, 1)
 
 
-@standalone
 def test_a_cancelled_reload_is_cancelled(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
     call = app.get("k", lease="5m", backoff="5m")
@@ -92,7 +87,6 @@ def test_a_cancelled_reload_is_cancelled(app: App, redis: Standalone) -> None:
     assert app.get("k", returns="new").value == "new"
 
 
-@standalone
 @pytest.mark.parametrize("background", [True, "1ms"])
 def test_a_miss_never_loads_in_the_background(start: Start, background: object) -> None:
     app = start(background=background, around_background="carry")
@@ -100,7 +94,6 @@ def test_a_miss_never_loads_in_the_background(start: Start, background: object) 
     assert app.next_load().tenant == "acme"
 
 
-@standalone
 def test_a_background_duration_waits_that_long_for_the_new_value(
     app: App, redis: Standalone
 ) -> None:
@@ -115,13 +108,11 @@ def test_a_background_duration_waits_that_long_for_the_new_value(
     assert app.get_many(["{t}batch"], returns="", **patient).value == {"{t}batch": "{t}batch"}
 
 
-@standalone
 def test_the_deadline_ends_the_wait_for_a_background_load(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
     assert app.get("k", background="1h", timeout="1s").value == "old"
 
 
-@standalone
 def test_around_background_wraps_each_background_load(start: Start, redis: Standalone) -> None:
     app = start(background=True, around_background="carry")
     loads = []
@@ -138,7 +129,6 @@ def test_around_background_wraps_each_background_load(start: Start, redis: Stand
     eventually("the failure is logged", lambda: any("LoaderError" in line for line in app.logs))
 
 
-@standalone
 def test_a_read_inside_a_loader_takes_no_stale_value(start: Start, redis: Standalone) -> None:
     """The outer entry would keep it for a whole ttl."""
     app = start(background=True)
@@ -156,7 +146,6 @@ def test_a_read_inside_a_loader_takes_no_stale_value(start: Start, redis: Standa
     assert waiter.value == "new"
 
 
-@standalone
 def test_a_read_inside_a_background_loader_takes_no_stale_value(
     start: Start, redis: Standalone
 ) -> None:
@@ -167,7 +156,6 @@ def test_a_read_inside_a_background_loader_takes_no_stale_value(
     assert app.next_load().get("inner", returns="new").value == "new"
 
 
-@standalone
 def test_a_read_inside_a_loader_skips_the_local_tier(start: Start, redis: Standalone) -> None:
     app = start(local_size=10, local_ttl="1h")
     for key in "abc":
@@ -181,7 +169,6 @@ def test_a_read_inside_a_loader_skips_the_local_tier(start: Start, redis: Standa
     assert app.get_many(["c"], load=outer.id).value == {"c": "new"}
 
 
-@standalone
 def test_a_read_inside_a_loader_has_no_fallback(start: Start, redis: Standalone) -> None:
     app = start(stale_if_error="1h")
     redis.store_stale("inner", '"old"')

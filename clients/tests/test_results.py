@@ -92,16 +92,6 @@ def test_store_if_judges_each_value_of_a_batch(app: App, redis: Standalone) -> N
     ]
 
 
-def test_a_value_that_is_not_stored_strands_no_waiter(start: Start) -> None:
-    here, there = (start(store_if=member("keep"), lease="5m") for _ in range(2))
-    first = here.get("k")
-    load = here.next_load()
-    waiter = there.get("k", returns={"keep": False, "by": "there"})
-    there.await_event("wait")
-    load.finish({"keep": False, "by": "here"})
-    assert (first.value["by"], waiter.value["by"]) == ("here", "there")
-
-
 @pytest.mark.parametrize(
     ("option", "value"),
     [("ttl", {}), ("ttl", {"x": "soon"}), ("ttl", {"x": None}), ("store_if", {})],

@@ -2,7 +2,7 @@
 
 import pytest
 from apps import MISS, App, Start
-from servers import PATIENCE, Standalone, eventually
+from servers import Standalone, eventually
 
 standalone = pytest.mark.only("standalone")
 
@@ -110,11 +110,8 @@ def test_close_logs_what_remains(app: App, redis: Standalone) -> None:
 
 @standalone
 @pytest.mark.own_servers
-def test_retries_keep_no_process_alive(start: Start, redis: Standalone, driver: str) -> None:
+def test_retries_keep_no_process_alive(start: Start, redis: Standalone) -> None:
     app = start(process=1)
     redis.owner("a").stop()
     assert app.invalidate("a").error == "UnavailableError"
-    if driver in ("ioredis", "node-redis"):
-        app.close(client_only=True)
-    app.worker.process.stdin.close()
-    assert app.worker.process.wait(PATIENCE) == 0
+    assert app.exit() == 0

@@ -1,10 +1,12 @@
 """A value that is kept past its ttl only for when the origin fails."""
 
+from typing import Any
+
 import pytest
 from apps import App, Start
 from servers import Standalone
 
-standalone = pytest.mark.only("standalone")
+pytestmark = pytest.mark.only("standalone")
 
 
 @pytest.fixture
@@ -13,7 +15,6 @@ def app(start: Start, redis: Standalone) -> App:
     return start(stale_if_error="1h", backoff="5m")
 
 
-@standalone
 def test_the_longer_window_is_stored(app: App, redis: Standalone) -> None:
     for stale, hours in ((None, 1), ("10m", 1), ("2h", 2)):
         assert app.get(f"{stale}", returns=1, stale=stale).value == 1
@@ -23,7 +24,6 @@ def test_the_longer_window_is_stored(app: App, redis: Standalone) -> None:
     assert redis.describe("kept")["gone_ms"] == -1
 
 
-@standalone
 def test_nobody_gets_it_while_the_origin_works(app: App) -> None:
     loading = app.get("k", background=True)
     load = app.next_load()
@@ -43,6 +43,7 @@ def test_a_failure_serves_it_to_the_loader_its_waiters_and_later_callers(app: Ap
     assert (len(app.loads), app.events["load_failed"]) == (1, 1)
 
 
+@pytest.mark.only("cluster")
 def test_a_batch_falls_back_only_if_every_key_can(app: App, redis: Standalone) -> None:
     for key in "ab":
         redis.store_stale(key, f'"old {key}"')
@@ -52,32 +53,29 @@ def test_a_batch_falls_back_only_if_every_key_can(app: App, redis: Standalone) -
     assert app.get_many(["k", "cold"], raises="LoaderError").error == "LoaderError"
 
 
-@standalone
 def test_a_waiter_gets_it_at_its_deadline(app: App, redis: Standalone) -> None:
     redis.hold("k")
     assert (app.get("k", timeout="1s").value, app.events["wait"]) == ("old", 1)
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis")
 def test_a_caller_whose_loader_hangs_gets_it_at_its_deadline(app: App) -> None:
     assert (app.get("k", timeout="1s").value, len(app.loads)) == ("old", 1)
 
 
-@standalone
-@pytest.mark.own_servers
-def test_a_full_limit_serves_it(app: App, redis: Standalone) -> None:
-    redis.hold("other", "LIMIT", "full", 1)
-    assert app.get("k", limit={"name": "full", "loads": 1}, timeout="1s").value == "old"
+def test_a_full_limit_serves_it(app: App, redis: Standalone, limit: dict[str, Any]) -> None:
+    token = redis.hold("other", "LIMIT", limit["name"], 1)
+    assert app.get("k", limit=limit, timeout="1s").value == "old"
+    redis.await_waiters(0)
+    redis("CACHE.RELEASE", "other", token)
     assert app.loads == []
 
 
-@standalone
 def test_with_nothing_kept_the_error_stands(app: App) -> None:
     assert app.get("cold", raises="LoaderError").error == "LoaderError"
     assert app.get("cold").error == "OriginFailedError"
 
 
-@standalone
 def test_an_invalidation_during_the_load_ends_it(app: App, redis: Standalone) -> None:
     call = app.get("k")
     load = app.next_load()
@@ -86,13 +84,11 @@ def test_an_invalidation_during_the_load_ends_it(app: App, redis: Standalone) ->
     assert call.error == "LoaderError"
 
 
-@standalone
 def test_fresh_turns_it_off(app: App) -> None:
     assert app.get("k", raises="LoaderError", fresh=True).error == "LoaderError"
     assert app.get("k", fresh=True).error == "OriginFailedError"
 
 
-@standalone
 def test_cancellation_is_not_an_error(app: App) -> None:
     call = app.get("k")
     app.next_load()
@@ -100,12 +96,10 @@ def test_cancellation_is_not_an_error(app: App) -> None:
     assert call.error == "Cancelled"
 
 
-@standalone
 def test_a_missing_row_is_not_an_error(app: App) -> None:
     assert app.get("k", raises="NotFound", missing="type").value is None
 
 
-@standalone
 def test_with_stale_too_it_is_served_freely_only_inside_that_window(
     app: App, redis: Standalone
 ) -> None:
@@ -124,7 +118,6 @@ def test_with_stale_too_it_is_served_freely_only_inside_that_window(
     assert batch.value == {"k": "new", "recent": "old"}
 
 
-@standalone
 def test_with_stale_too_a_failure_past_that_window_serves_it(app: App) -> None:
     assert [app.get("k", stale="10m", raises="LoaderError").value for _ in "12"] == ["old", "old"]
     assert len(app.loads) == 1

@@ -4,7 +4,7 @@ import pytest
 from apps import DRIVERS, MISS, App, Start
 from servers import Standalone
 
-standalone = pytest.mark.only("standalone")
+pytestmark = pytest.mark.only("standalone")
 
 
 @pytest.mark.parametrize("state", ["hit", "stale"])
@@ -21,7 +21,6 @@ def test_a_fleet_reloads_it_once(start_on: Start, redis: Standalone, state: str)
     assert redis("CACHE.GET", "k")[:2] == ["hit", '"new"']
 
 
-@standalone
 @pytest.mark.parametrize("background", [False, True])
 def test_a_stale_one_is_never_the_fallback(app: App, redis: Standalone, background: bool) -> None:
     for key in "ab":
@@ -30,12 +29,12 @@ def test_a_stale_one_is_never_the_fallback(app: App, redis: Standalone, backgrou
     assert app.get("b", raises="LoaderError", background=background).error == "LoaderError"
 
 
-@standalone
 def test_it_is_no_use_to_stale_if_error(app: App, redis: Standalone) -> None:
     redis.store_stale("k", "{broken")
     assert app.get("k", raises="LoaderError", stale_if_error="1h").error == "LoaderError"
 
 
+@pytest.mark.only("cluster")
 def test_a_batch_reloads_only_those_keys(app: App, redis: Standalone) -> None:
     for key, text in (("a", "{broken"), ("b", '"cached"'), ("c", b"\xff")):
         redis("SET", key, text)
@@ -44,7 +43,6 @@ def test_a_batch_reloads_only_those_keys(app: App, redis: Standalone) -> None:
     assert [redis("CACHE.GET", key)[1] for key in "ac"] == ['"a"', '"c"']
 
 
-@standalone
 def test_a_waiter_that_is_handed_one_reloads_it(app: App, redis: Standalone) -> None:
     token = redis.hold("k")
     calls = [app.get("k", returns="new") for _ in range(5)]
@@ -53,7 +51,6 @@ def test_a_waiter_that_is_handed_one_reloads_it(app: App, redis: Standalone) -> 
     assert ([call.value for call in calls], len(app.loads)) == (["new"] * 5, 1)
 
 
-@standalone
 def test_two_codecs_that_disagree_do_not_spin(start: Start, redis: Standalone) -> None:
     apps = {codec: start(codec=codec) for codec in ("v1", "v2")}
     calls = [
@@ -66,7 +63,6 @@ def test_two_codecs_that_disagree_do_not_spin(start: Start, redis: Standalone) -
     assert 1 <= redis.calls("CACHE.INVALIDATE") <= len(calls)
 
 
-@standalone
 @pytest.mark.own_servers
 def test_a_call_that_meets_a_second_one_loads_for_itself(start: Start, redis: Standalone) -> None:
     """The full limit keeps the call from the lease, so that the other codec writes first."""
@@ -80,7 +76,6 @@ def test_a_call_that_meets_a_second_one_loads_for_itself(start: Start, redis: St
     assert (redis("CACHE.GET", "k")[1], redis.calls("CACHE.INVALIDATE")) == ("v1:second", 1)
 
 
-@standalone
 def test_a_local_copy_is_dropped(start: Start, redis: Standalone) -> None:
     app = start(local_size=10, local_ttl="1h")
     redis("SET", "k", "v1:old")
@@ -89,7 +84,6 @@ def test_a_local_copy_is_dropped(start: Start, redis: Standalone) -> None:
     assert (app.get("k", codec="v2").value, app.loads) == ("new", [])
 
 
-@standalone
 def test_get_takes_it_for_a_miss(app: App, redis: Standalone) -> None:
     redis("SET", "k", "{broken")
     assert app.peek("k").value == MISS

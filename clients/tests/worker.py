@@ -8,6 +8,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
@@ -230,6 +231,23 @@ def walk_pages(shield: Any) -> list[Callable[[], Any]]:
     ]
 
 
+def crowd(shield: Any, call: Message) -> Any:
+    keys = call["key"]
+    get = partial(shield.get_or_load, loader=loader_for(call), **typed(call["options"]))
+
+    def outcomes(results: list[Any]) -> list[Any]:
+        return [type(each).__name__ if isinstance(each, Exception) else each for each in results]
+
+    async def gather() -> list[Any]:
+        return outcomes(await asyncio.gather(*map(get, keys), return_exceptions=True))
+
+    if ASYNC:
+        return gather()
+    with ThreadPoolExecutor(len(keys)) as threads:
+        futures = [threads.submit(get, key) for key in keys]
+    return outcomes([future.exception() or future.result() for future in futures])
+
+
 def steps(call: Message) -> list[Callable[[], Any]]:
     """What to call, in order. The last one's result is the answer."""
     op, app = call["op"], call["app"]
@@ -249,6 +267,8 @@ def steps(call: Message) -> list[Callable[[], Any]]:
         return [getattr(shield_on(client, call), "aclose" if ASYNC else "close")]
     if op == "cached":
         return [lambda: cached(shield, call)]
+    if op == "crowd":
+        return [lambda: crowd(shield, call)]
     if op == "walk_pages":
         return walk_pages(shield)
     options = typed(call.get("options", {})) | ({"default": "a miss"} if op == "get" else {})

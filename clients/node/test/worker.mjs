@@ -175,7 +175,12 @@ async function perform(call) {
     case "add_to_filter":
       return shield.addToFilter(call.key, call.items);
     case "rebuild_filter":
-      return shield.rebuildFilter(call.key, loaderFor(call), options);
+    case "keep_filter":
+      return shield[camel(call.op)](call.key, loaderFor(call), options);
+    case "crowd": {
+      const get = (key) => shield.getOrLoad(key, loaderFor(call), options);
+      return Promise.all(call.key.map((key) => get(key).catch((error) => error.constructor.name)));
+    }
     default: {
       aborts.set(call.id, new AbortController());
       const { signal } = aborts.get(call.id);
