@@ -3,40 +3,16 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use rand::seq::IndexedRandom;
 use rand::{Rng, rngs::StdRng};
 use rig::{Cluster, Conn, POLICIES};
 
 use crate::fleet::{Fleet, Shard};
 use crate::history::{Broken, Effect, Incident, Key, TAGS};
+use crate::plan::Fault;
 use crate::world::World;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Fault {
-    /// `kill -9` of a primary whose replica lags, and a failover
-    KillPrimary,
-    /// `kill -9` of a primary, which comes back from its AOF
-    RestartPrimary,
-    RestartReplica,
-    PlannedFailover,
-    MoveSlotByKey,
-    MoveSlotAtomically,
-    /// `CLIENT PAUSE`, during which the replica is compared with its primary
-    Pause,
-    KillClients,
-    Flush,
-    SwapDb,
-    RewriteAof,
-    /// A small `maxmemory` under the next of the eviction policies
-    Evict,
-}
-
 impl Fault {
-    pub fn all() -> Vec<Self> {
-        Self::value_variants().to_vec()
-    }
-
     pub(crate) fn applies_to(self, fleet: &Fleet) -> bool {
         match self {
             Self::MoveSlotByKey => fleet.cluster().is_some(),

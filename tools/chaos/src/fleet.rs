@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use rig::{Builder, Cluster, Reply, Sentinel, Server, eventually};
 
 use crate::history::Key;
-use crate::router::Directory;
-use crate::{Plan, Topology};
+use crate::plan::{Plan, Topology};
+use crate::world::Directory;
 
 /// Without `fsync`, the AOF is written before each reply, so `kill -9` and a restart lose nothing.
 const CONFIG: &str = "appendonly yes
@@ -108,11 +108,13 @@ impl Fleet {
         }
     }
 
-    /// Waits, once the clients have gone, until no lease or waiter is left.
+    /// Waits, once the clients have gone, until no lease, waiter or inbox is left.
     pub fn await_idle(&self) {
         for mut conn in self.nodes().iter().map(Server::connect) {
             conn.await_blocked(0);
-            eventually("no lease or waiter is left", || conn.stat("leases") + conn.stat("waiters") == 0);
+            for gauge in ["leases", "waiters", "inboxes"] {
+                eventually(&format!("no {gauge} are left"), || conn.stat(gauge) == 0);
+            }
         }
     }
 

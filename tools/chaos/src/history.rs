@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::faults::Fault;
+use crate::plan::Fault;
 
 /// Keys share this many hash tags, so that a slot move hits busy keys.
 pub const TAGS: u32 = 4;
@@ -67,7 +67,12 @@ pub struct Load {
     pub held_until: Duration,
     /// The token came with a fresh value.
     pub early: bool,
-    pub limited: bool,
+    /// Its place in the limit, which the loads of one `ONELOAD` batch share.
+    pub place: Option<u64>,
+    /// The lease belonged to an inbox.
+    pub in_inbox: bool,
+    /// If the loader released with `PASS`: when the pass may have been in force.
+    pub pass: Option<Span>,
     /// Absent if the loader sent none, or it certainly stored nothing.
     pub fill: Option<Fill>,
 }
@@ -77,6 +82,25 @@ pub struct Fill {
     pub span: Span,
     /// Zero if the reply was lost.
     pub freshness: Duration,
+}
+
+/// A ticket that was answered `pending`.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    pub key: Key,
+    pub node: Node,
+    /// From the read until the ending.
+    pub span: Span,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Delivered,
+    Withdrawn,
+    InboxClosed,
+    /// The inbox stayed open, and nothing came.
+    Silence,
 }
 
 /// What a fault entitles the servers to.
@@ -104,6 +128,8 @@ pub enum Broken {
     ExtraLoad,
     LimitExceeded,
     StrandedWaiter,
+    StrandedTicket,
+    InboxShared,
     RealIdRejected,
     ReplicaDiffers,
     UnexpectedError,
@@ -127,6 +153,7 @@ pub struct KeyHistory {
 #[derive(Debug, Default)]
 pub struct History {
     pub keys: BTreeMap<Key, KeyHistory>,
+    pub tickets: Vec<Ticket>,
     pub incidents: Vec<Incident>,
     /// Those that were plain at the time.
     pub violations: Vec<Violation>,

@@ -5,62 +5,29 @@
 //! A server that crashes, hangs or catches a panic makes the rig panic with its log.
 
 mod check;
+mod client;
 mod faults;
 mod fleet;
-mod guard;
 mod history;
+mod inbox;
+mod plan;
 mod router;
 mod workload;
 mod world;
 
-use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use clap::ValueEnum;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 pub use check::Report;
-pub use faults::Fault;
+use client::Client;
 use fleet::Fleet;
 pub use history::Broken;
-use world::{Client, World};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Topology {
-    /// A primary, its replica and a Sentinel
-    Sentinel,
-    /// Three shards with a replica each
-    Cluster,
-}
-
-/// A way to break the rules, which a check must then report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Sabotage {
-    /// Loaders fill without their tokens
-    UnfencedFills,
-    /// Readers take leases on fresh values
-    NeedlessLoads,
-    /// A lease that somebody waits for never ends
-    EndlessLeases,
-    /// Builds leave ids out of the filter
-    PartialBuilds,
-    /// A replica gets a write of its own
-    DivergentReplica,
-}
-
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub seed: u64,
-    /// Faults go on for this long, and until each has come once.
-    pub duration: Duration,
-    pub server: PathBuf,
-    pub topology: Topology,
-    /// Those that the topology or the server lacks are left out.
-    pub faults: Vec<Fault>,
-    pub sabotage: Vec<Sabotage>,
-}
+pub use plan::{Fault, Plan, Sabotage, Topology};
+use workload::{guard, raw, tickets, writes};
+use world::World;
 
 pub fn run(plan: &Plan) -> Report {
     let mut rng = StdRng::seed_from_u64(plan.seed);
@@ -76,9 +43,11 @@ pub fn run(plan: &Plan) -> Report {
                 scope.spawn(move || client.repeat(step));
             }
         };
-        spawn(workload::READERS, workload::read);
-        spawn(workload::WRITERS, workload::write);
-        spawn(workload::LONERS, workload::wait_alone);
+        spawn(raw::READERS, raw::read);
+        spawn(raw::LONERS, raw::wait_alone);
+        spawn(tickets::READERS, tickets::read);
+        spawn(tickets::LONERS, tickets::wait_alone);
+        spawn(writes::WRITERS, writes::write);
         spawn(1, guard::insert);
         spawn(1, guard::rebuild);
         spawn(1, guard::look_up);

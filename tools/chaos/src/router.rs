@@ -8,19 +8,11 @@ use std::time::Duration;
 use rig::redis::{Cmd, RedisResult};
 use rig::{Command, Conn, Reply, Sentinel, Value};
 
-use crate::history::{Broken, Node, Span, TAGS};
-use crate::world::World;
+use crate::history::{Node, Span, TAGS};
+use crate::world::{Directory, World};
 
-/// Errors that the faults explain, and after which the command has done nothing.
-const EXPECTED: [&str; 7] =
-    ["CLUSTERDOWN", "LOADING", "MASTERDOWN", "OOM", "READONLY", "TRYAGAIN", "UNBLOCKED"];
 const REDIRECTS: usize = 5;
 const RETRY_DELAY: Duration = Duration::from_millis(40);
-
-pub enum Directory {
-    Sentinel(Node),
-    Cluster(Vec<Node>),
-}
 
 pub struct Answer {
     pub value: Value,
@@ -86,9 +78,7 @@ impl<'a> Router<'a> {
             };
             let code = error.split(' ').next().unwrap_or_default();
             if !["MOVED", "ASK"].contains(&code) {
-                if !EXPECTED.contains(&code) {
-                    self.world.violate(Broken::UnexpectedError, format!("{error}, to {cmd:?}"));
-                }
+                self.world.judge_error(&error, cmd);
                 break;
             }
             node =
@@ -114,7 +104,8 @@ impl<'a> Router<'a> {
         }
     }
 
-    fn exchange(&mut self, node: Node, command: impl Command) -> RedisResult<Value> {
+    /// Runs a command on this node, and follows no redirect.
+    pub fn exchange(&mut self, node: Node, command: impl Command) -> RedisResult<Value> {
         let conn = match self.conns.entry(node) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(closed) => closed.insert(Conn::open(node)?),

@@ -1,17 +1,24 @@
 //! What the clients share: a clock, the origin and the history.
 
+use std::fmt::Debug;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard};
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rand::{Rng, SeedableRng, rngs::StdRng};
-
-use crate::Sabotage;
-use crate::history::{Broken, History, Key, Span, Violation};
-use crate::router::{Directory, Router};
+use crate::history::{Broken, History, Key, Node, Span, Violation};
+use crate::plan::Sabotage;
 
 pub const KEYS: u32 = 24;
+
+/// Errors that the faults explain, and after which the command has done nothing.
+const EXPECTED: [&str; 7] =
+    ["CLUSTERDOWN", "LOADING", "MASTERDOWN", "OOM", "READONLY", "TRYAGAIN", "UNBLOCKED"];
+
+/// Where a client asks for a primary.
+pub enum Directory {
+    Sentinel(Node),
+    Cluster(Vec<Node>),
+}
 
 /// The database behind the cache.
 #[derive(Default)]
@@ -58,6 +65,10 @@ impl World {
         self.started.elapsed()
     }
 
+    pub fn time_of(&self, instant: Instant) -> Duration {
+        instant - self.started
+    }
+
     pub fn since(&self, start: Duration) -> Span {
         Span { start, end: self.now() }
     }
@@ -72,6 +83,13 @@ impl World {
 
     pub fn violate(&self, broken: Broken, detail: String) {
         self.history().violations.push(Violation { broken, at: self.now(), detail });
+    }
+
+    /// Reports an error reply that no fault explains.
+    pub fn judge_error(&self, error: &str, command: impl Debug) {
+        if !EXPECTED.contains(&error.split(' ').next().unwrap_or_default()) {
+            self.violate(Broken::UnexpectedError, format!("{error}, to {command:?}"));
+        }
     }
 
     pub fn into_history(self) -> History {
@@ -90,35 +108,5 @@ impl World {
             }
         }
         Stop(&self.stopped)
-    }
-}
-
-/// One thread of the workload, with connections and random draws of its own.
-pub struct Client<'a> {
-    pub world: &'a World,
-    pub router: Router<'a>,
-    pub rng: StdRng,
-    /// Its number among the clients of its kind.
-    pub index: u32,
-}
-
-impl<'a> Client<'a> {
-    pub fn new(world: &'a World, index: u32, seed: u64) -> Self {
-        Self { world, router: Router::new(world), rng: StdRng::seed_from_u64(seed), index }
-    }
-
-    pub fn repeat(&mut self, step: fn(&mut Client)) {
-        while self.world.is_running() {
-            step(self);
-        }
-    }
-
-    /// Sleeps for about that many milliseconds. This pacing keeps a run to a small part of one core.
-    pub fn pause(&mut self, ms: u64) {
-        sleep(Duration::from_millis(self.rng.random_range(ms / 2..=ms * 3 / 2)));
-    }
-
-    pub fn chance(&mut self, probability: f64) -> bool {
-        self.rng.random_bool(probability)
     }
 }

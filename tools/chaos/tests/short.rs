@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use chaos::{Broken, Fault, Plan, Sabotage, Topology};
+use clap::ValueEnum;
 
 /// Each fault once.
 fn plan(topology: Topology) -> Plan {
@@ -13,9 +14,20 @@ fn plan(topology: Topology) -> Plan {
 fn assert_promises_hold(topology: Topology) {
     let report = chaos::run(&plan(topology));
     assert_eq!(report.broken(), [], "\n{report}");
-    for work in
-        ["reads: hit", "loads", "fills refused", "lone waits", "real ids passed", "absent ids rejected"]
-    {
+    for work in [
+        "reads: hit",
+        "loads",
+        "fills refused",
+        "passes",
+        "lone waits",
+        "lone tickets",
+        "tickets: delivered",
+        "tickets: withdrawn",
+        "inboxes killed",
+        "inboxes refused to another connection",
+        "real ids passed",
+        "absent ids rejected",
+    ] {
         assert!(report.count(work) > 0, "no {work}:\n{report}");
     }
 }
@@ -32,15 +44,16 @@ fn promises_hold_in_a_cluster() {
 
 #[test]
 fn every_sabotage_is_noticed() {
-    let (sabotage, expected): (Vec<_>, Vec<_>) = [
-        (Sabotage::UnfencedFills, Broken::StaleFill),
-        (Sabotage::NeedlessLoads, Broken::ExtraLoad),
-        (Sabotage::EndlessLeases, Broken::StrandedWaiter),
-        (Sabotage::PartialBuilds, Broken::RealIdRejected),
-        (Sabotage::DivergentReplica, Broken::ReplicaDiffers),
-    ]
-    .into_iter()
-    .unzip();
+    let sabotage = Sabotage::value_variants().to_vec();
+    let expected = [
+        Broken::StaleFill,
+        Broken::ExtraLoad,
+        Broken::LimitExceeded,
+        Broken::StrandedWaiter,
+        Broken::StrandedTicket,
+        Broken::RealIdRejected,
+        Broken::ReplicaDiffers,
+    ];
     let (duration, faults) = (Duration::from_secs(10), vec![Fault::RewriteAof]);
     let report = chaos::run(&Plan { duration, faults, sabotage, ..plan(Topology::Sentinel) });
     assert_eq!(report.broken(), expected, "\n{report}");

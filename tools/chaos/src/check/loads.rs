@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Report;
+use super::report::Report;
 use crate::history::{Broken, Effect, Incident, Key, KeyHistory, Load, Span, Violation};
-use crate::workload::{LIMIT, LONGEST_FRESHNESS};
+use crate::plan::{LIMIT, LONGEST_FRESHNESS};
 
 pub const EXTRA_LOADS: &str = "extra loads after a failover, restart or slot move";
 
 /// Servers round their clocks to milliseconds, and read them once for a batch of work.
 const SLACK: Duration = Duration::from_millis(20);
 
-/// A load is extra if it was granted while an earlier load's lease or value was still in force. A write
-/// or a wipe between the two explains that. A handover explains it once for each key.
+/// A load is extra if it was granted while an earlier load's lease or value was still in force. A write,
+/// a pass or a wipe between the two explains that. A handover explains it once for each key.
 pub fn check_extra_loads(key: Key, events: &KeyHistory, report: &mut Report) {
     let loads = &events.loads;
     let mut superseded = BTreeSet::new();
@@ -61,6 +61,7 @@ fn is_explained(gap: Span, pair: [usize; 2], events: &KeyHistory, incidents: &[I
     // A slow loader's fill ends the lease of whoever took over, and any fill replaces the value.
     let mut others = events.loads.iter().enumerate().filter(|(index, _)| !pair.contains(index));
     invalidated
+        || events.loads.iter().any(|load| load.pass.is_some_and(|pass| pass.meets(gap)))
         || incidents.iter().any(|each| each.effect == Effect::Wipe && each.span.meets(gap))
         || others.any(|(_, load)| load.fill.is_some_and(|fill| fill.span.meets(gap)))
 }
@@ -69,20 +70,20 @@ fn is_handover_in(incident: &Incident, span: Span) -> bool {
     matches!(incident.effect, Effect::Handover | Effect::LossOf(_)) && incident.span.meets(span)
 }
 
-/// No primary runs more than [`LIMIT`] of the loads that asked for it. Only a handover ends one early.
+/// No primary has more than [`LIMIT`] places taken. Only a handover frees one before its lease ends.
 pub fn check_limit<'a>(loads: impl Iterator<Item = &'a Load>, report: &mut Report) {
     let undisturbed = |load: &&Load| {
         let life = Span { start: load.grant.start, end: load.held_until };
         !report.incidents.iter().any(|incident| is_handover_in(incident, life))
     };
-    let mut limited: Vec<_> = loads.filter(|load| load.limited).filter(undisturbed).collect();
+    let mut limited: Vec<_> = loads.filter(|load| load.place.is_some()).filter(undisturbed).collect();
     limited.sort_by_key(|load| (load.node, load.grant.end));
 
     let mut running: Vec<&Load> = Vec::new();
     for load in limited {
         running.push(load);
         running.retain(|each| each.node == load.node && load.grant.end + SLACK < each.held_until);
-        if running.len() > LIMIT {
+        if running.iter().map(|each| each.place).collect::<BTreeSet<_>>().len() > LIMIT {
             let detail = format!("{running:?}");
             report.violations.push(Violation { broken: Broken::LimitExceeded, at: load.grant.end, detail });
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::loads::EXTRA_LOADS;
 use super::{LOST_READS, Report, judge};
-use crate::faults::Fault;
 use crate::history::*;
+use crate::plan::Fault;
 
 const KEY: Key = Key(0);
 const OLD: Node = 1;
@@ -29,7 +29,9 @@ fn load(granted: u64, until: u64) -> Load {
         node: OLD,
         held_until: at(until).start,
         early: false,
-        limited: false,
+        place: None,
+        in_inbox: false,
+        pass: None,
         fill: None,
     }
 }
@@ -107,10 +109,65 @@ fn a_limit_counts_the_loads_of_one_primary() {
     let judge_nodes = |nodes: [Node; 3]| {
         let mut history = History::default();
         for (key, node) in (0..).zip(nodes) {
-            history.key(Key(key)).loads.push(Load { node, limited: true, ..load(100, 500) });
+            history.key(Key(key)).loads.push(Load { node, place: Some(key.into()), ..load(100, 500) });
         }
         judge(history).broken()
     };
     assert_eq!(judge_nodes([OLD, OLD, NEW]), []);
     assert_eq!(judge_nodes([OLD, OLD, OLD]), [Broken::LimitExceeded]);
+}
+
+/// Loads of three keys, which were granted to tickets at 100, 200 and 300.
+fn judge_places(places: [u64; 3], incidents: Vec<Incident>) -> Vec<Broken> {
+    let mut history = History { incidents, ..History::default() };
+    for (key, place) in (1..).zip(places) {
+        let granted = load(100 * u64::from(key), 900);
+        history.key(Key(key)).loads.push(Load { place: Some(place), in_inbox: true, ..granted });
+    }
+    judge(history).broken()
+}
+
+#[test]
+fn the_loads_of_one_batch_take_one_place() {
+    assert_eq!(judge_places([1, 1, 2], vec![]), []);
+    assert_eq!(judge_places([1, 2, 3], vec![]), [Broken::LimitExceeded]);
+}
+
+#[test]
+fn a_ticket_loses_its_place_with_its_inbox_but_not_in_a_flush() {
+    let wipe = |ms, fault| vec![Incident { fault, ..incident(ms, Effect::Wipe) }];
+    assert_eq!(judge_places([1, 2, 3], wipe(230, Fault::KillClients)), []);
+    assert_eq!(judge_places([1, 2, 3], wipe(500, Fault::KillClients)), [Broken::LimitExceeded]);
+    assert_eq!(judge_places([1, 2, 3], wipe(230, Fault::Flush)), [Broken::LimitExceeded]);
+}
+
+#[test]
+fn a_pass_excuses_only_the_loads_that_it_may_have_granted() {
+    let passed = Load { pass: Some(Span { end: at(200).end, ..at(100) }), ..load(50, 100) };
+    let then = |ms| judge_loads(vec![passed.clone(), load(ms, 900), load(ms + 10, 900)], vec![]).broken();
+    assert_eq!(then(150), []);
+    assert_eq!(then(300), [Broken::ExtraLoad]);
+}
+
+#[test]
+fn a_pass_excuses_no_stale_fill() {
+    let events = KeyHistory {
+        reads: vec![FreshRead { span: at(200), node: OLD, version: 0 }],
+        invalidations: vec![invalidation(100, 1)],
+        loads: vec![Load { pass: Some(Span { end: at(300).end, ..at(60) }), ..load(50, 60) }],
+    };
+    assert_eq!(judge_key(events, vec![]).broken(), [Broken::StaleFill]);
+}
+
+#[test]
+fn a_ticket_is_stranded_if_nothing_comes_or_only_its_deadline_ends_it() {
+    let judge_ticket = |ms, ending| {
+        let ticket = Ticket { key: KEY, node: OLD, span: Span { end: at(ms).end, ..at(0) }, ending };
+        judge(History { tickets: vec![ticket], ..History::default() }).broken()
+    };
+    for ending in [Ending::Delivered, Ending::Withdrawn, Ending::InboxClosed] {
+        assert_eq!(judge_ticket(3000, ending), []);
+    }
+    assert_eq!(judge_ticket(12_000, Ending::Delivered), [Broken::StrandedTicket]);
+    assert_eq!(judge_ticket(12_000, Ending::Silence), [Broken::StrandedTicket]);
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use rand::Rng;
 use rig::{Reply, State};
 
-use crate::Sabotage;
+use crate::client::Client;
 use crate::history::Broken;
-use crate::world::Client;
+use crate::plan::Sabotage;
 
 const TAG: u32 = 0;
 const FILTER: &str = "{t0}:ids";
