@@ -8,7 +8,7 @@ PARALLEL := --numprocesses 4 --dist loadgroup
 
 include clients/node/node.mk
 
-.PHONY: venv lint-python test-clients test-python-oldest bench-clients
+.PHONY: venv lint-python test-clients test-python-oldest bench-clients bench-waiting
 
 lint: lint-python
 test: test-clients test-python-oldest
@@ -46,3 +46,6 @@ test-python-oldest: build venv $(OLDEST)/installed ## Test the Python package on
 bench-clients: build venv node-package clients/bench/node_modules/.installed ## Measure both packages beside their rivals
 	@$(PYTHON) -m pip install --quiet --requirement clients/bench/requirements.txt
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/tests:clients/python/src $(PYTHON) clients/bench/run.py
+
+bench-waiting: build venv node-package clients/bench/node_modules/.installed ## Measure waits and queues through both packages
+	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/tests:clients/python/src $(PYTHON) clients/bench/waiting.py

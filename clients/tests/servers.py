@@ -107,7 +107,12 @@ class Server:
 
     def start(self) -> None:
         self._process = subprocess.Popen(self._command, cwd=self._folder.name)
-        eventually(f"the server on port {self.port} answers", self.client.ping)
+
+        def answers() -> bool:
+            assert self._process.poll() is None, Path(self._folder.name, "log").read_text()
+            return self.client.ping()
+
+        eventually(f"the server on port {self.port} answers", answers)
 
     def stop(self) -> None:
         self._process.kill()
