@@ -1,8 +1,9 @@
 groups:
   - name: cacheshield
     rules:
+      # A read that is answered `pending` or `noinbox` is counted again when it gets its real answer.
       - record: instance:cacheshield_reads:rate5m
-        expr: sum without (state) (rate(cacheshield_reads_total[5m]))
+        expr: sum without (state) (rate(cacheshield_reads_total{state!~"pending|noinbox"}[5m]))
 
       # Stale values and negative entries spare the origin just as hits do.
       - record: instance:cacheshield_hit_ratio:rate5m

@@ -7,7 +7,9 @@
 -- `name` or `name;label=value`, and the relabelling in prometheus.yml turns it into that series.
 -- The flags above keep the script running on replicas, under a write pause and when memory is full.
 
-local gauges = { leases = true, waiters = true, tracked_keys = true, negative_entries = true, limits = true }
+local gauges = {
+  leases = true, waiters = true, inboxes = true, holds = true, tracked_keys = true, negative_entries = true, limits = true,
+}
 local series = {}
 
 local function add(name, value)
@@ -19,7 +21,7 @@ for field, value in string.gmatch(redis.call('INFO', 'cacheshield'), 'cacheshiel
   local state = string.match(field, '^reads_(.+)$')
   local bound = string.match(field, '^load_ms_le_(.+)$')
   -- Names are percent-encoded, so they hold no separator and are valid label values.
-  local limit, running, refused = string.match(value, '^name=([^,]*),running=(%d+),refused=(%d+)')
+  local limit, running, refused, queued = string.match(value, '^name=([^,]*),running=(%d+),refused=(%d+),queued=(%d+)')
 
   if state then
     add('reads_total;state=' .. state, value)
@@ -32,6 +34,7 @@ for field, value in string.gmatch(redis.call('INFO', 'cacheshield'), 'cacheshiel
     add('load_seconds_sum', value / 1000)
   elseif limit then
     add('named_limit_running;limit=' .. limit, running)
+    add('named_limit_queued;limit=' .. limit, queued)
     add('named_limit_refused_total;limit=' .. limit, refused)
   elseif gauges[field] then
     add(field, value)

@@ -23,7 +23,7 @@ const MISTAKES: &str = "
     CACHE.XFETCH cold LEASE 1s BOGUS            | BOGUS
     CACHE.GETLOCK cold STALE 1s                 | STALE
     CACHE.GET k REFRESH                         | REFRESH
-    CACHE.MGETLOCK 1 cold WAIT 1s               | WAIT
+    CACHE.MGETLOCK 1 cold WAIT 1s               | WAIT in a batch needs INBOX
     CACHE.MGETLOCK 1 cold surplus               | surplus
     CACHE.SETJ k v 60 TOKEN $ NX                | NX
     CACHE.SETNULL k 60 STALE 1s                 | STALE
@@ -88,10 +88,40 @@ const MISTAKES: &str = "
     CACHE.MGETLOCK 2 cold                       | numkeys
     CACHE.MGETLOCK one cold                     | numkeys
     CACHE.MGETLOCK 99999999999999999999 cold    | numkeys
+
+    CACHE.GETLOCK cold QUEUE                    | QUEUE needs LIMIT
+    CACHE.GETLOCK cold ONELOAD query            | ONELOAD needs LIMIT
+    CACHE.GETLOCK cold LIMIT db 1 QUEUE QUEUE   | QUEUE
+    CACHE.GETLOCK cold LIMIT db 1 ONELOAD       | ONELOAD
+    CACHE.GETLOCK cold DEADLINE 0               | DEADLINE
+    CACHE.GETLOCK cold DEADLINE 50              | 50ms
+    CACHE.GETLOCK cold DEADLINE 3700d           | DEADLINE
+    CACHE.GET k DEADLINE 1s                     | DEADLINE
+    CACHE.RELEASE k $ PASS 0                    | PASS
+    CACHE.RELEASE k $ PASS 11m                  | PASS
+    CACHE.RELEASE k $ PASS 1s BACKOFF 1s        | PASS
+
+    CACHE.INBOX                                 | number of arguments
+    CACHE.INBOX sixteen-bytes-id surplus        | number of arguments
+    CACHE.INBOX fifteen-byte-id                 | 16
+    CACHE.GETLOCK cold INBOX fifteen-byte-id 1  | 16
+    CACHE.GETLOCK cold INBOX sixteen-bytes-id   | INBOX
+    CACHE.GETLOCK k INBOX sixteen-bytes-id -1   | ticket
+    CACHE.GETLOCK k INBOX sixteen-bytes-id 1.5  | ticket
+    CACHE.GETLOCK k INBOX sixteen-bytes-id one  | ticket
+    CACHE.GETLOCK k INBOX sixteen-bytes-id 9007199254740993 | ticket
+    CACHE.WITHDRAW sixteen-bytes-id             | number of arguments
+    CACHE.WITHDRAW fifteen-byte-id 1            | 16
+    CACHE.WITHDRAW sixteen-bytes-id -1          | ticket
+    CACHE.WITHDRAW sixteen-bytes-id 1 0         | count
+    CACHE.WITHDRAW sixteen-bytes-id 1 100001    | count
+    CACHE.WITHDRAW sixteen-bytes-id 1 1 surplus | surplus
 ";
 
 /// Each row ends where a duration goes, and gives the word that names that place.
-const DURATIONS: [(&str, &str); 9] = [
+const DURATIONS: [(&str, &str); 11] = [
+    ("CACHE.GETLOCK cold DEADLINE", "DEADLINE"),
+    ("CACHE.RELEASE k $ PASS", "PASS"),
     ("CACHE.GETLOCK cold LEASE", "LEASE"),
     ("CACHE.GETLOCK cold WAIT", "WAIT"),
     ("CACHE.SETJ k v", "ttl"),
@@ -174,6 +204,11 @@ fn odd_bytes_in_an_option_stay_inside_the_error() {
             assert_eq!(c.text("ECHO in-step"), "in-step");
         }
         assert_eq!(unclear(c, ("CACHE.GETLOCK cold LIMIT", "n".repeat(129), 1), "128"), None);
+        for id in [String::new(), "i".repeat(65)] {
+            assert_eq!(unclear(c, ("CACHE.GETLOCK cold LIMIT db 1 ONELOAD", &id), "64"), None);
+            assert_eq!(unclear(c, ("CACHE.GETLOCK cold INBOX", &id, 1), "64"), None);
+            assert_eq!(unclear(c, ("CACHE.INBOX", &id), "64"), None);
+        }
     });
 }
 
@@ -212,6 +247,10 @@ fn the_replication_command_checks_its_input_too() {
         assert_eq!(unclear(c, "CACHE.APPLY k 999 header value", "version"), None);
         for header in [&[][..], &[0xff], &[0xff; 1000]] {
             assert!(c.error(("CACHE.APPLY k 1", header, "value")).starts_with("ERR "));
+            assert!(c.error(("CACHE.APPLY k 1", header)).starts_with("ERR "));
+        }
+        for command in ["CACHE.APPLY k 1 header value surplus", "CACHE.APPLY k 999 header"] {
+            assert!(c.error(command).starts_with("ERR "));
         }
     });
 }

@@ -4,20 +4,17 @@ use rig::{Reply, Value};
 
 use crate::support::*;
 
+const READ_OPTIONS: &str = "AUTORELEASE BETA DEADLINE FRESH INBOX LEASE LIMIT ONELOAD QUEUE REFRESH WAIT";
+
 /// A call of each command, its keys, the flags that matter, and every option word that it takes.
 const COMMANDS: [(&str, &str, &str, &str); 10] = [
-    ("CACHE.GETLOCK k LEASE 1s", "k", "write", "AUTORELEASE BETA FRESH LEASE LIMIT REFRESH WAIT"),
-    ("CACHE.XFETCH k", "k", "write", "AUTORELEASE BETA FRESH LEASE LIMIT REFRESH WAIT"),
-    (
-        "CACHE.MGETLOCK 2 a b LEASE 1s",
-        "a b",
-        "write movablekeys",
-        "AUTORELEASE BETA FRESH LEASE LIMIT REFRESH",
-    ),
+    ("CACHE.GETLOCK k LEASE 1s", "k", "", READ_OPTIONS),
+    ("CACHE.XFETCH k", "k", "", READ_OPTIONS),
+    ("CACHE.MGETLOCK 2 a b LEASE 1s", "a b", "movablekeys", READ_OPTIONS),
     ("CACHE.GET k FRESH", "k", "readonly", "FRESH"),
     ("CACHE.SETJ k v 60", "k", "write denyoom", "DELTA JITTER STALE TOKEN"),
     ("CACHE.SETNULL k", "k", "write denyoom", "JITTER TOKEN"),
-    ("CACHE.RELEASE k token", "k", "write", "BACKOFF"),
+    ("CACHE.RELEASE k token", "k", "write", "BACKOFF PASS"),
     ("CACHE.EXTEND k token 1s", "k", "write", ""),
     ("CACHE.INVALIDATE k", "k", "write", "HOLD IFEQ STALE"),
     ("CACHE.INFO k", "k", "readonly", ""),

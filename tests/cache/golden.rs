@@ -125,6 +125,32 @@ fn the_aofs_replay() {
     }
 }
 
+/// A fill of this value, and then a `CACHE.APPLY` with a header alone, make up `header-only.aof`.
+fn large_value() -> String {
+    "v".repeat(1024)
+}
+
+#[test]
+fn a_record_with_only_a_header_replays() {
+    let aof = golden("header-only.aof");
+    assert!(aof.len() < 2 * large_value().len(), "the value is there twice");
+    let server = Server::builder().config("appendonly yes").file("appendonly.aof", aof).start();
+    let mut c = server.connect();
+    assert_eq!(c.see("CACHE.GET large"), format!("stale {}", large_value()));
+    let [gone, hold] = ["gone_ms", "hold_ms"].map(|field| c.detail("large", field));
+    assert!((hold - gone - 50 * DAY).abs() < MINUTE, "{gone} ms and {hold} ms are left");
+}
+
+#[test]
+#[ignore = "replaces a golden file"]
+fn write_header_only() {
+    let (server, mut c) = start_with("appendonly yes\nappendfsync always");
+    c.int(("CACHE.SETJ large", large_value(), "FOREVER", "STALE", "FOREVER"));
+    c.int("CACHE.INVALIDATE large STALE 3600d HOLD 3650d");
+    let log = server.dir().join("appendonlydir/appendonly.aof.1.incr.aof");
+    fs::copy(log, path("header-only.aof")).expect("a golden file");
+}
+
 #[test]
 #[ignore = "replaces the golden files"]
 fn write() {

@@ -72,13 +72,55 @@ fn no_cache_command_shortens_a_hold() {
 }
 
 #[test]
-fn the_servers_own_commands_end_a_hold() {
+fn a_hold_outlasts_its_key() {
     let (_server, mut c) = start();
-    for command in ["DEL k", "SET k v", "FLUSHDB"] {
-        c.int("CACHE.INVALIDATE k HOLD 10m");
-        c.call(command);
-        assert_eq!(c.int("CACHE.SETJ k v 1h JITTER 0"), HOUR, "{command}");
+    for removal in ["DEL k", "UNLINK k", "SET k v", "RENAME k elsewhere", "PEXPIREAT k 1"] {
+        for fenced in [false, true] {
+            c.ok("FLUSHALL");
+            c.pipeline(["CACHE.INVALIDATE k HOLD 10m", "CACHE.SETJ k lagging 1h", removal]);
+            let token = if fenced { format!("TOKEN {}", c.grant("k")) } else { String::new() };
+            assert_left(c.int(format!("CACHE.SETJ k lagging 1h {token}")), 10 * MINUTE);
+            assert_left(c.detail("k", "hold_ms"), 10 * MINUTE);
+            assert_eq!(c.stat("holds"), 1, "{removal}");
+        }
     }
+}
+
+#[test]
+fn a_flush_ends_the_holds_of_its_database() {
+    let (_server, mut c) = start();
+    c.pipeline([
+        "CACHE.INVALIDATE k HOLD 10m",
+        "DEL k",
+        "SELECT 1",
+        "CACHE.INVALIDATE k HOLD 10m",
+        "FLUSHDB",
+    ]);
+    assert_eq!(c.int("CACHE.SETJ k v 1h JITTER 0"), HOUR);
+    c.ok("SELECT 0");
+    assert_left(c.int("CACHE.SETJ k v 1h"), 10 * MINUTE);
+    c.ok("FLUSHALL");
+    assert_eq!(c.int("CACHE.SETJ k v 1h JITTER 0"), HOUR);
+}
+
+#[test]
+fn a_remembered_hold_ends_on_time() {
+    let (_server, mut c) = start();
+    c.multi(["CACHE.INVALIDATE k HOLD 20ms", "DEL k"]);
+    outlast(20);
+    assert_eq!(c.int("CACHE.SETJ k v 1h JITTER 0"), HOUR);
+    c.await_stat("holds", 0);
+}
+
+#[test]
+fn past_250_000_a_hold_lives_in_its_key_alone() {
+    let (_server, mut c) = start();
+    for first in (0..260_000).step_by(10_000) {
+        let holds = (first..first + 10_000).map(|key| format!("CACHE.INVALIDATE {key} HOLD 10m"));
+        c.pipeline(holds.chain((first..first + 9999).map(|key| format!("DEL {key}"))));
+    }
+    assert_eq!(c.stat("holds"), 250_000);
+    assert_left(c.int("CACHE.SETJ 259999 v 1h"), 10 * MINUTE);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use rig::{Reply, eventually};
+use rig::Reply;
 
 use crate::support::*;
 
@@ -129,17 +129,14 @@ fn the_old_values_expiry_voids_no_token_and_ends_its_service() {
     }
 }
 
-/// The one slow test: a token must stay good for a minute, and only then may its marker go.
+/// The core's timelines run that minute out on a virtual clock.
 #[test]
-fn an_abandoned_lease_can_fill_for_a_minute_and_then_leaves_no_key() {
+fn an_abandoned_leases_marker_expires_about_a_minute_after_it() {
     let (_server, mut c) = start();
-    let late = c.read("CACHE.GETLOCK late LEASE 1ms").token();
-    c.read("CACHE.GETLOCK abandoned LEASE 1ms");
-    outlast(50_000);
-    assert!(c.fill("late", "v", &late));
-    c.int("DEL late");
-    eventually("no key is left", || c.int("DBSIZE") == 0);
-    c.await_stat("tracked_keys", 0);
+    let late = c.read("CACHE.GETLOCK k LEASE 1ms").token();
+    outlast(1);
+    assert_left(c.int("PTTL k"), MINUTE + 2000);
+    assert!(c.fill("k", "v", &late));
 }
 
 #[test]

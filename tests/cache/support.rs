@@ -1,9 +1,10 @@
 //! Shorthand that lets a test read as the story it tells.
 
+use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
-use rig::{Command, Conn, Read, Reply, Server, Value, eventually};
+use rig::{Command, Conn, Inbox, Read, Reply, Server, Value, eventually};
 
 pub const MINUTE: i64 = 60_000;
 pub const HOUR: i64 = 60 * MINUTE;
@@ -31,6 +32,11 @@ pub const REMOVALS: [&str; 10] = [
 
 pub fn start() -> (Server, Conn) {
     start_with("")
+}
+
+/// A server whose leases, and so whose unread inboxes, outlast any test.
+pub fn start_patient() -> (Server, Conn) {
+    start_with("cacheshield.lease 10m")
 }
 
 pub fn start_with(config: &str) -> (Server, Conn) {
@@ -61,6 +67,24 @@ pub fn shape(read: &Read) -> String {
 /// The [`shape`] of each reply.
 pub fn shapes(replies: &[Value]) -> Vec<String> {
     replies.iter().map(|reply| shape(&reply.read())).collect()
+}
+
+/// A `CACHE.MGETLOCK` of keys that are named by these numbers.
+pub fn batch_of(keys: Range<i64>, options: &str) -> String {
+    let keys: Vec<_> = keys.map(|key| key.to_string()).collect();
+    format!("CACHE.MGETLOCK {} {} {options}", keys.len(), keys.join(" "))
+}
+
+pub trait Hear {
+    /// The [`shape`] of a ticket's answer.
+    fn hear(&mut self, ticket: i64) -> String;
+}
+
+impl Hear for Inbox {
+    #[track_caller]
+    fn hear(&mut self, ticket: i64) -> String {
+        shape(&self.answer(ticket).read())
+    }
 }
 
 /// Sends a read on a new connection, and returns that once it is blocked.

@@ -25,6 +25,8 @@ const CALLS: &[&str] = &[
     "CACHE.EXTEND <w> token 1s",
     "CACHE.INVALIDATE <w>",
     "CACHE.APPLY <w> 1 header value",
+    "CACHE.INBOX short-id",
+    "CACHE.WITHDRAW short-id 1",
     "CACHE.RESETSTAT",
     "CACHE.BF.RESERVE <w> 0.01 100",
     "CACHE.BF.ADD <w> item",
@@ -36,6 +38,7 @@ const CALLS: &[&str] = &[
     "CACHE.BF.INFO <r>",
     "CACHE.BF.BEGIN <w> 0.01 100",
     "CACHE.BF.COMMIT <w> token",
+    "CACHE.BF.ABORT <w> token",
     "CACHE.BF.CHECK <r> item",
     "CACHE.BF.TRUST <w>",
     "CACHE.BF.APPLY <w> 1 change data",
@@ -202,6 +205,9 @@ fn the_documented_rules_let_an_application_work() {
     loader.int("CACHE.SETJ app:plain v 1h");
     assert_eq!(loader.read("CACHE.XFETCH app:plain").state, State::Hit);
     assert_eq!(loader.int("CACHE.INVALIDATE app:plain IFEQ v"), 1);
+    assert_eq!(waiter.call("CACHE.INBOX an-id-of-sixteen-bytes").items(), []);
+    loader.read("CACHE.GETLOCK app:mine INBOX an-id-of-sixteen-bytes 1").token();
+    assert_eq!(loader.int("CACHE.WITHDRAW an-id-of-sixteen-bytes 1"), 1);
     for needed in ["CACHE.INFO app:k", "INFO", "CLUSTER SLOTS", "ASKING", "COMMAND COUNT", "CLIENT INFO"] {
         assert!(!is_denied(&mut loader, needed), "{needed}");
     }

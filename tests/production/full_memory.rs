@@ -55,7 +55,10 @@ fn loads_that_never_end_stop_being_granted_before_they_stop_other_writes() {
     let mut conn = server.connect();
     let refused = (0..1000).find(|batch| {
         let keys: Vec<_> = (0..100).map(|id| format!("{batch}:{id}")).collect();
-        matches!(conn.raw(("CACHE.MGETLOCK 100", keys, "LEASE", "10m")), Value::ServerError(_))
+        conn.call(("CACHE.MGETLOCK 100", keys, "LEASE", "10m"))
+            .items()
+            .iter()
+            .any(|key| key.error().is_some())
     });
     assert!(refused.is_some_and(|batch| batch > 200), "{refused:?}");
     assert!(conn.error("CACHE.GETLOCK k").starts_with("OOM"));
@@ -92,8 +95,10 @@ fn a_server_that_cannot_evict_serves_what_it_has_and_grants_nothing() {
             );
         }
         assert_eq!(conn.call("CACHE.MGETLOCK 2 plain stale").items()[1].read().text(), "v");
-        for refused in ["CACHE.GETLOCK k", "CACHE.MGETLOCK 2 fresh k", "CACHE.SETJ k v 1h", "CACHE.SETNULL k"]
-        {
+        let batch = conn.call("CACHE.MGETLOCK 2 k fresh");
+        assert!(batch.items()[0].error().is_some_and(|error| error.starts_with("OOM")), "{policy}");
+        assert_eq!(batch.items()[1].read().text(), "v");
+        for refused in ["CACHE.GETLOCK k", "CACHE.SETJ k v 1h", "CACHE.SETNULL k"] {
             assert!(conn.error(refused).starts_with("OOM"), "{policy}: {refused}");
         }
         assert_eq!((conn.int("EXISTS k"), conn.stat("grants")), (0, 0));
@@ -149,6 +154,46 @@ fn markers_are_poor_victims_and_those_evicted_are_counted() {
         assert!((0..=1 + lost as i64 / 10).contains(&uncounted), "{policy}: {uncounted} of {lost}");
         if policy.ends_with("lfu") {
             assert!(lost < 40, "{policy} evicted {lost} of 200 markers");
+        }
+    }
+}
+
+#[test]
+fn a_value_that_does_not_fit_is_passed_and_its_waiters_hear_at_once() {
+    let server = Server::start();
+    let mut herd = Herd::park(&server, "k", 10);
+    let limit = used_memory(&mut herd.loader) + (2 << 20);
+    herd.loader.ok(("CONFIG SET maxmemory", limit));
+    assert!(
+        herd.loader
+            .error(("CACHE.SETJ k", vec![b'x'; 4 << 20], "1h", "TOKEN", &herd.token))
+            .starts_with("OOM")
+    );
+    assert_eq!(herd.loader.int(("CACHE.RELEASE k", &herd.token, "PASS", "10s")), 1);
+    for waiter in &mut herd.waiters {
+        let reply = waiter.recv();
+        assert!(reply.error().map_or_else(|| reply.read().token.is_some(), |error| error.starts_with("OOM")));
+    }
+}
+
+#[test]
+fn holds_outlast_eviction() {
+    for policy in ["allkeys-lfu", "allkeys-lru"] {
+        let (_server, mut conn) = small_server(policy);
+        let keys: Vec<_> = (0..200).map(|id| format!("k{id}")).collect();
+        for key in &keys {
+            conn.int(("CACHE.INVALIDATE", key, "HOLD", "10m"));
+            conn.int(("CACHE.SETJ", key, "lagging", "1h"));
+        }
+        let mut rounds = 0..;
+        eventually("held keys are evicted", || {
+            churn(&mut conn, &format!("{:?}", rounds.next()), CAPACITY);
+            conn.int(("EXISTS", &keys)) < 180
+        });
+        for key in &keys {
+            let token = conn.read(("CACHE.GETLOCK", key, "REFRESH")).token();
+            let freshness = conn.int(("CACHE.SETJ", key, "lagging", "1h", "TOKEN", token));
+            assert!(freshness <= 600_000, "{policy}: {key} lost its hold");
         }
     }
 }

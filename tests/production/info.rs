@@ -21,7 +21,7 @@ fn limit_lines(conn: &mut Conn) -> Vec<String> {
 
 #[test]
 fn each_command_moves_its_own_figures() {
-    let server = Server::start();
+    let server = Server::builder().config("cacheshield.lease 10m").start();
     let mut conn = server.connect();
     build_filter(&mut conn, "ids");
     let mut token = String::new();
@@ -47,6 +47,13 @@ fn each_command_moves_its_own_figures() {
         ("CACHE.INFO k", ""),
         ("CACHE.SETJ plain v 1h", "fills+1"),
         ("CACHE.GETLOCK plain BETA 1e300 LEASE 10m", "early_refreshes+1 grants+1 leases+1 reads_hit+1"),
+        ("CACHE.RELEASE plain <token> PASS 10m", "leases-1 passes+1"),
+        ("CACHE.INVALIDATE held HOLD 1h", "holds+1"),
+        ("CACHE.GETLOCK cold INBOX sixteen-bytes-id 1", "reads_noinbox+1"),
+        ("CACHE.INBOX sixteen-bytes-id", "inboxes+1"),
+        ("CACHE.GETLOCK cold INBOX sixteen-bytes-id 1", "grants+1 leases+1 reads_miss+1"),
+        ("CACHE.GETLOCK cold DEADLINE 1h INBOX sixteen-bytes-id 2", "reads_pending+1 waiters+1"),
+        ("CACHE.WITHDRAW sixteen-bytes-id 1 2", "leases-1 waiters-1"),
     ] {
         let before = figures(&mut conn);
         let reply = conn.call(command.replace("<token>", &token));
@@ -110,13 +117,13 @@ fn resetstat_clears_counters_and_keeps_gauges() {
         "CACHE.SETNULL c 1h",
     ]);
     conn.call("CACHE.BF.CHECK missing id");
-    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=1"]);
+    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=1,queued=0"]);
 
     conn.ok("CACHE.RESETSTAT");
     let left: Vec<_> =
         figures(&mut conn).into_iter().filter(|(_, value)| *value != 0).map(|(name, _)| name).collect();
     assert_eq!(left, ["leases", "limits", "negative_entries", "tracked_keys"]);
-    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=0"]);
+    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=0,queued=0"]);
     assert_eq!(conn.read("CACHE.GETLOCK b LIMIT db 1").state, State::Busy);
 }
 
@@ -141,7 +148,7 @@ fn a_limit_name_of_any_bytes_stays_on_its_line() {
     let decode = |line: &String| {
         let name = line
             .strip_prefix("name=")
-            .and_then(|rest| rest.strip_suffix(",running=1,refused=0"))
+            .and_then(|rest| rest.strip_suffix(",running=1,refused=0,queued=0"))
             .expect(line);
         assert!(name.bytes().all(|byte| byte.is_ascii_graphic() && !b",=:;\"\\".contains(&byte)), "{name}");
         percent_encoding::percent_decode_str(name).collect::<Vec<u8>>()
@@ -160,7 +167,10 @@ fn limit_lines_are_bounded_show_the_full_names_and_go_when_idle() {
     assert_eq!(conn.read("CACHE.GETLOCK refused LIMIT name777 1").state, State::Busy);
     let lines = limit_lines(&mut conn);
     assert_eq!((lines.len(), conn.stat("limits")), (64, 1000));
-    assert!(lines.contains(&"name=name777,running=1,refused=1".to_owned()), "the one full limit is hidden");
+    assert!(
+        lines.contains(&"name=name777,running=1,refused=1,queued=0".to_owned()),
+        "the one full limit is hidden"
+    );
 
     conn.pipeline(
         grants.iter().enumerate().map(|(id, grant)| format!("CACHE.RELEASE k{id} {}", grant.read().token())),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-use rig::{Port, Server, eventually, repo_root};
+use rig::{Inbox, Port, Server, eventually, repo_root};
 use serde_json::Value as Json;
 
 use crate::support::{fills, lease};
@@ -117,6 +117,16 @@ fn prometheus_gets_every_figure_that_the_dashboard_and_the_alerts_use() {
     stack.await_value("count(cacheshield_load_seconds_bucket{le=~'0.001|0.025|2.5|10'})", 4.0);
     stack.await_value("cacheshield_load_seconds_sum", conn.stat("load_ms_sum") as f64 / 1000.0);
     stack.await_value("cacheshield_leases", 1.0);
+    conn.ok("CONFIG SET cacheshield.lease 10m");
+    let inbox = Inbox::open(&server);
+    conn.read((inbox.ask("CACHE.GETLOCK queued DEADLINE 1h QUEUE", 1), "LIMIT", b"d\"b;\xff\n", 1));
+    for series in [
+        "cacheshield_named_limit_queued",
+        "cacheshield_inboxes",
+        r#"cacheshield_reads_total{state="pending"}"#,
+    ] {
+        stack.await_value(series, 1.0);
+    }
 
     let words =
         [DASHBOARD, ALERTS].map(|text| text.split(|c: char| !c.is_ascii_alphanumeric() && !"_:".contains(c)));

@@ -5,8 +5,8 @@ VALGRIND := valgrind --soname-synonyms=somalloc=*jemalloc* --error-markers=MEMOR
 	--leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite \
 	--suppressions=$(abspath tests/production/valgrind.supp)
 MEMCHECK = $(WITH_SERVER) CACHESHIELD_WRAPPER='$(VALGRIND)' cargo test --locked
-# These measure or limit the server's memory, which valgrind replaces, or test other programs.
-NOT_UNDER_VALGRIND := defrag:: leaks:: monitoring:: memory::a_failed_allocation
+# These measure or limit the server's memory or clock, which valgrind replaces, or test other programs.
+NOT_UNDER_VALGRIND := clock:: defrag:: large_values::eight leaks:: lease_book:: monitoring:: memory::a_failed_allocation
 
 .PHONY: chaos soak memcheck monitoring-tools
 
@@ -19,7 +19,7 @@ chaos: build ## Check the promises under crashes, failovers and resharding (SEED
 	$(WITH_SERVER) cargo run --locked --quiet --package chaos -- --seed $(SEED) --duration $(or $(DURATION),120)
 
 soak: build ## Run the damaged-payload and memory tests at full size (SERVER=system)
-	$(WITH_SERVER) CACHESHIELD_SOAK=1 cargo test --locked --release --test production -- --nocapture restore:: leaks::
+	$(WITH_SERVER) CACHESHIELD_SOAK=1 cargo test --locked --release --test production -- --nocapture restore:: leaks:: lease_book::
 
 memcheck: build ## Run the integration tests under valgrind (SERVER=system, ARGS=name)
 	@scripts/need.sh valgrind

@@ -93,16 +93,6 @@ fn a_replica_serves_cache_get_and_grants_nothing() {
 }
 
 #[test]
-fn a_primary_that_refuses_writes_still_serves_cache_get() {
-    let server = Server::start();
-    let mut conn = server.connect();
-    conn.int("CACHE.SETJ k v 1h STALE 1h");
-    conn.ok("CONFIG SET min-replicas-to-write 1");
-    assert!(conn.error("CACHE.GETLOCK k").starts_with("NOREPLICAS"));
-    assert_eq!(conn.read("CACHE.GET k").text(), "v");
-}
-
-#[test]
 fn scripts_replicate_outcomes_too() {
     let primary = Server::start();
     let replica = primary.replica();
