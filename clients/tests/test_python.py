@@ -1,8 +1,10 @@
 """What only the Python package has, or what a worker's JSON can't carry."""
 
 import asyncio
+import gc
 import inspect
 import multiprocessing
+import os
 import threading
 import uuid
 from collections.abc import AsyncIterator, Iterator
@@ -174,7 +176,7 @@ def test_a_failing_hook_fails_no_call(redis: Standalone, caplog: pytest.LogCaptu
     assert "on_event hook raised" in caplog.text
 
 
-def test_a_forked_child_follows_no_pilot_of_its_parent(shield: Shield, redis: Standalone) -> None:
+def test_a_forked_child_waits_on_an_inbox_of_its_own(shield: Shield, redis: Standalone) -> None:
     def get() -> None:
         assert shield.get_or_load("k", lambda: 2) == 1
 
@@ -234,3 +236,74 @@ def test_a_hung_direct_load_holds_its_key_only_until_its_deadline(redis: Standal
             assert shield.get_or_load("k", lambda: 2) == 2
         finally:
             end.set()
+
+
+def test_a_miss_starts_no_thread(shield: Shield) -> None:
+    assert shield.get_or_load("opens the connections", lambda: 1) == 1
+    before = set(threading.enumerate())
+    started = shield.get_or_load("k", lambda: len(set(threading.enumerate()) - before))
+    assert started == 0
+
+
+def test_the_inbox_is_read_while_a_loader_runs(shield: Shield, redis: Standalone) -> None:
+    def load() -> bool:
+        reads = redis.calls("CACHE.INBOX")
+        eventually("five reads", lambda: redis.calls("CACHE.INBOX") >= reads + 5)
+        return redis("CACHE.GETLOCK", "k")[0] == "wait"
+
+    assert shield.get_or_load("k", load, lease="1s") is True
+
+
+def test_a_dropped_shield_closes_its_inbox(redis: Standalone) -> None:
+    assert Shield(Redis(HOST, redis.port), ttl=60).get_or_load("k", lambda: 1) == 1
+    eventually("it closes", lambda: gc.collect() >= 0 and not redis.stat("inboxes"))
+
+
+def test_a_forked_child_keeps_a_kept_filter(shield: Shield, redis: Standalone) -> None:
+    def serve() -> None:
+        assert shield.get_or_load("k", lambda: 1) == 1
+        eventually("its build", lambda: redis("CACHE.BF.CHECK", "ids", parent) == [0])
+
+    parent = os.getpid()
+    shield.keep_filter("ids", lambda: [os.getpid()], capacity=9, error_rate=1e-6, check="20ms")
+    eventually("a build", lambda: redis("CACHE.BF.CHECK", "ids", parent, 0) == [1, 0])
+    child = multiprocessing.get_context("fork").Process(target=serve)
+    child.start()
+    shield.close()
+    while child.is_alive():
+        redis("DEL", "ids")
+        child.join(0.5)
+    assert child.exitcode == 0
+
+
+def test_a_later_event_loop_waits_and_keeps_filters_while_the_first_is_stopped(
+    redis: Standalone,
+) -> None:
+    shield = AsyncShield(AsyncRedis(host=HOST, port=redis.port), ttl=60)
+
+    async def wait_and_build(key: str) -> object:
+        redis("DEL", "ids")
+        token = redis.hold(key)
+        call = asyncio.create_task(shield.get_or_load(key, str))
+        await asyncio.to_thread(redis.await_waiters, 1)
+        redis("CACHE.SETJ", key, 1, 60, "TOKEN", token)
+        await asyncio.to_thread(
+            eventually, "a build", lambda: redis("CACHE.BF.CHECK", "ids", 2) == [0]
+        )
+        return await call
+
+    with asyncio.Runner() as first:
+        first.run(shield.keep_filter("ids", lambda: [1], capacity=9, check="20ms"))
+        assert [first.run(wait_and_build("a")), asyncio.run(wait_and_build("b"))] == [1, 1]
+
+
+def test_a_batch_gives_up_a_lease_that_its_own_loader_waits_for(
+    shield: Shield, redis: Standalone
+) -> None:
+    def load(keys: list[str]) -> dict[str, str]:
+        redis("CACHE.RELEASE", "b", token)
+        return {key: shield.get_or_load("b", lambda: "inner") for key in keys}
+
+    token = redis.hold("b")
+    assert shield.get_many(["a", "b"], load, timeout="20s") == {"a": "inner", "b": "inner"}
+    assert (redis.stat("leases"), redis.stat("waiters")) == (0, 0)

@@ -160,3 +160,12 @@ def test_none_is_in_a_results_type_only_if_it_can_come(tmp_path: Path) -> None:
         text=True,
     )
     assert checked.returncode == 0, checked.stdout
+
+
+def test_a_filter_is_built_again_when_due_or_after_a_failed_scan() -> None:
+    shield = FakeShield()
+    with pytest.raises(ZeroDivisionError):
+        shield.rebuild_filter("ids", lambda: [1 // 0], capacity=9)
+    assert [shield.rebuild_filter("ids", list, capacity=9, every=60) for _ in "ab"] == [True, False]
+    shield.clock.advance(60)
+    assert shield.rebuild_filter("ids", list, capacity=9, every=60)

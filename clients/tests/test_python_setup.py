@@ -409,12 +409,12 @@ def test_threads_share_no_more_connections_than_the_client_allows(redis: Standal
 
 
 @pytest.mark.only("standalone")
-def test_a_lease_that_comes_too_late_is_released_alone(rig: Rig, redis: Standalone) -> None:
+def test_a_lease_that_comes_too_late_is_withdrawn_alone(rig: Rig, redis: Standalone) -> None:
     shield = rig.shield(rig.client(redis), redis_timeout="20s")
     server = redis.owner("k")
     hurried = partial(shield.get_or_load, "late", str, timeout="50ms", lease="10m")
 
-    # Each gives up on a read, on the connection that holds the outer call's lease.
+    # Each gives up on a read, while the inbox holds the outer call's lease.
     def load() -> str:
         with server.frozen(), pytest.raises(TimeoutError):
             hurried()
@@ -429,7 +429,7 @@ def test_a_lease_that_comes_too_late_is_released_alone(rig: Rig, redis: Standalo
     assert rig(shield.get_or_load("k", loader)) == "loaded"
     assert redis("CACHE.GET", "k")[1] == '"loaded"'
     assert rig.read(shield, "late") == "loaded"
-    assert redis.calls("CACHE.RELEASE") == 1
+    assert redis.calls("CACHE.WITHDRAW") >= 1
 
 
 @pytest.mark.parametrize("rig", ["asyncio"], indirect=True)
@@ -477,13 +477,14 @@ def test_a_shield_waits_on_one_event_loop_after_another(redis: Standalone) -> No
 
 
 ASYNC_PROGRAM = """
-import asyncio, gc, sys, redis.asyncio
+import asyncio, gc, sys, uuid, redis.asyncio
 from cacheshield import AsyncShield
 
 client = redis.asyncio.Redis(host=sys.argv[1], port=int(sys.argv[2]))
 shield = AsyncShield(client, ttl="1h")
 
 async def read(shield=shield):
+    await shield.get_or_load(str(uuid.uuid4()), str)
     print(await shield.get_or_load("k", str), end=" ")
 """
 ENDINGS = {
@@ -578,7 +579,7 @@ from cacheshield import Shield
 
 client = redis.Redis({host!r}, {port}, max_connections=4)
 shield = Shield(client, ttl="1h", redis_timeout="20s")
-shield.get("k")
+shield.get_or_load("opens an inbox before the fork", str)
 arrived = []
 
 def app(environ, start_response):
@@ -586,12 +587,12 @@ def app(environ, start_response):
     if environ["PATH_INFO"] == "/arrived":
         return [str(len(arrived)).encode()]
     arrived.append(1)
-    return [shield.get_or_load("k", str, timeout="20s").encode()]
+    return [shield.get_or_load(environ["PATH_INFO"][1:], str, timeout="20s").encode()]
 """
 
 
 @pytest.mark.only("standalone")
-def test_a_preloaded_gevent_worker_serves_through_a_pause(
+def test_a_preloaded_gevent_worker_serves_through_a_pause_and_a_wait(
     redis: Standalone, tmp_path: Path
 ) -> None:
     store(redis, "k")
@@ -617,6 +618,11 @@ def test_a_preloaded_gevent_worker_serves_through_a_pause(
                 answers = pool.map(get, ["k"] * 150)
                 eventually("the worker has taken every request", lambda: get("arrived") == "150")
             assert list(answers) == ["cached"] * 150
+            token = redis.hold("cold")
+            answers = pool.map(get, ["cold"] * 150)
+            redis.await_waiters(150)
+            redis("CACHE.SETJ", "cold", '"filled"', "1h", "TOKEN", token)
+            assert list(answers) == ["filled"] * 150
         finally:
             gunicorn.terminate()
             gunicorn.wait()

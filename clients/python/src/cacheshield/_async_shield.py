@@ -5,14 +5,12 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 import redis.asyncio
 
-from . import _filters
 from ._base import Base
 from ._cached import Cached, decorate
 from ._durations import Duration
-from ._filters import Items
+from ._filters import Items, plan
 from ._link import async_link
 from ._options import GetOptions, LoadOptions, Options, SetOptions, Settings
-from ._runtime import Tasks
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -39,7 +37,7 @@ class AsyncShield(Base):
         client: redis.asyncio.Redis | redis.asyncio.RedisCluster,
         **settings: Unpack[Settings],
     ) -> None:
-        self._connect(client, async_link, Tasks, settings)
+        self._connect(client, async_link, settings)
 
     @overload
     async def get_or_load(
@@ -114,7 +112,7 @@ class AsyncShield(Base):
 
     async def add_to_filter(self, name: str, items: Items) -> None:
         """See `Shield.add_to_filter`."""
-        await _filters.add(self._engine, name, items)
+        await self._engine.builder.add(name, items)
 
     async def rebuild_filter(
         self,
@@ -127,9 +125,23 @@ class AsyncShield(Base):
         timeout: Duration = "1h",
     ) -> bool:
         """See `Shield.rebuild_filter`."""
-        return await _filters.rebuild(
-            self._engine, name, scan, capacity, error_rate, every, timeout
-        )
+        build = plan(name, capacity, error_rate, every, timeout)
+        return await self._engine.builder.rebuild(build, scan)
+
+    async def keep_filter(
+        self,
+        name: str,
+        scan: Callable[[], Items | Awaitable[Items]],
+        *,
+        capacity: int,
+        error_rate: float = 0.01,
+        every: Duration = "forever",
+        timeout: Duration = "1h",
+        check: Duration = "10s",
+    ) -> None:
+        """See `Shield.keep_filter`."""
+        build = plan(name, capacity, error_rate, every, timeout)
+        self._engine.builder.keep(build, scan, check).start()
 
     async def aclose(self) -> None:
         """See `Shield.close`."""

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -12,7 +11,6 @@ from ._config import Config
 from ._engine import Engine
 from ._link import Link
 from ._options import Settings
-from ._runtime import Runtime
 from ._server import ServerStore
 
 
@@ -23,18 +21,14 @@ class Base:
         _shields.add(self)
 
     def _connect(
-        self,
-        client: Any,
-        link: Callable[..., Link],
-        make_runtime: Callable[[], Runtime],
-        settings: Settings,
+        self, client: Any, connect: Callable[[object, float], Link], settings: Settings
     ) -> None:
         config = Config(settings)
 
         def build() -> Engine:
-            runtime, clock = make_runtime(), time.monotonic
-            store = ServerStore(partial(link, client), runtime, clock, config)
-            return Engine(store, runtime, clock, config, (id(client), config.prefix))
+            link, clock = connect(client, config.redis_timeout), time.monotonic
+            store = ServerStore(link, link.runtime, clock, config)
+            return Engine(store, link.runtime, clock, config, (id(client), config.prefix))
 
         self._start(build)
 
@@ -46,8 +40,9 @@ def _start_afresh() -> None:
     """A forked child must not share its parent's sockets, or wait for threads that it lacks."""
     leave_loads()
     for shield in _shields:
-        shield._engine.store.abandon()
-        shield._engine = shield._build()
+        parents, shield._engine = shield._engine, shield._build()
+        parents.store.abandon()
+        shield._engine.builder.inherit(parents.builder)
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,23 +10,18 @@ from typing import Any, NamedTuple
 from ._errors import LimitFullError, RecursiveLoadError, ShieldError, ShieldTimeoutError
 from ._keys import item_of
 from ._policy import Policy
+from ._runtime import Flag
 
 Clock = Callable[[], float]
 """Seconds that never go back."""
 
 HIT, STALE, NULL, MISS = b"hit", b"stale", b"null", b"miss"
 WAIT, BUSY, FAILED = b"wait", b"busy", b"failed"
+PENDING, NOINBOX = b"pending", b"noinbox"
 DOWN = b"down"
 """Not a state of the server's: it stands for a read that Redis could not answer."""
-AGAIN = b"again"
-"""Nor is this: it stands for the `failed` of a `RESHUFFLE`."""
-
-RESHUFFLE = 0.001
-"""A backoff that only empties the server's queue, so that the newest waiter can go first.
-
-The server promotes its longest waiter, who has the least time left. Under steady traffic each would
-start a load, give up and promote the next, and the key would never fill.
-"""
+FULL = b"full"
+"""Nor is this: it stands for the `busy` of a read that asked to queue, which is final."""
 
 tick = itertools.count().__next__
 """Orders the events of this process. Unlike a clock, it has no ties."""
@@ -40,10 +35,12 @@ class Reply(NamedTuple):
 
 
 class Grant(NamedTuple):
-    """A lease to fill with or release. `line` is the waiting connection that got it, if one did."""
+    """A lease to fill with or release."""
 
-    reply: Reply
-    line: Any = None
+    token: bytes
+    ticket: int | None = None
+    until: float = 0
+    """The lease is known to last this long."""
 
 
 @dataclass(slots=True)
@@ -53,16 +50,12 @@ class _Load:
     cache: object
     keys: Collection[str]
     call: "Call"
+    limit: str | None
+    """The limit in which it has a place."""
     running: bool = True
 
 
 _current: ContextVar[_Load | None] = ContextVar("cacheshield_load", default=None)
-
-
-def enclosing_load() -> _Load | None:
-    # A task that a loader started keeps the loader's context after the load has ended.
-    load = _current.get()
-    return load if load is not None and load.running else None
 
 
 def leave_loads() -> None:
@@ -73,20 +66,10 @@ def leave_loads() -> None:
 class Call:
     """Every token that a call receives is in `grants` until it is filled with or released."""
 
-    __slots__ = (
-        "around",
-        "batch",
-        "began",
-        "clock",
-        "deadline",
-        "grants",
-        "load_began",
-        "loader",
-        "outer",
-        "policy",
-        "read",
-        "waited",
-    )
+    around: object = None
+    """The context manager in which a background loader runs."""
+    bell: Flag | None = None
+    """Set when there is mail."""
 
     def __init__(
         self, policy: Policy, loader: Callable[..., Any], clock: Clock, batch: bool = False
@@ -94,39 +77,43 @@ class Call:
         self.policy = policy
         self.read = policy.read
         self.loader = loader
-        self.around: object = None
-        """The context manager in which a background loader runs."""
         self.batch = batch
         self.clock = clock
         self.began = tick()
-        self.load_began = -1
         self.deadline = clock() + policy.timeout
         self.grants: dict[str, Grant] = {}
-        self.waited = False
-        self.outer = outer = enclosing_load()
-        if outer is not None:
-            self.deadline = min(self.deadline, clock() + outer.call.remaining())
-            # The outer entry would pass an old value off as fresh.
-            self.read = self.read._replace(fresh=True)
+        self.tickets: dict[str, int] = {}
+        """Those whose answers the call has yet to take."""
+        self.mail: dict[int, tuple[str, Any]] = {}
+        """The key and the answer of each ticket that the inbox has delivered."""
+        # A task that a loader started keeps the loader's context after the load has ended.
+        outer = _current.get()
+        self.outer = outer if outer is not None and outer.running else None
+        if self.outer is not None:
+            self._nest(self.outer)
+
+    def _nest(self, outer: _Load) -> None:
+        self.deadline = min(self.deadline, self.clock() + outer.call.remaining())
+        limit = self.read.limit
+        if limit is not None and any(load.limit == limit.name for load in self.enclosing()):
+            # It runs in that load's place, and must not queue behind it.
+            limit = None
+        # The outer entry would pass an old value off as fresh.
+        self.read = self.read._replace(fresh=True, limit=limit)
+
+    def enclosing(self) -> Iterator[_Load]:
+        """The running loaders that the call is inside."""
+        load = self.outer
+        while load is not None:
+            if load.running:
+                yield load
+            load = load.call.outer
 
     def remaining(self) -> float:
         return max(0.0, self.deadline - self.clock())
 
-    def depth(self) -> int:
-        """How many loaders the call is inside."""
-        return 0 if self.outer is None else self.outer.call.depth() + 1
-
-    def abandonment(self) -> float:
-        """The backoff with which to give up a load that was cut short."""
-        return RESHUFFLE if self.waited else 0
-
-    def again(self) -> Reply:
-        """The longer a caller has waited, the later it asks again after a `RESHUFFLE`."""
-        waited = self.policy.timeout - self.remaining()
-        return Reply(AGAIN, ms=min(100, int(waited * 20)))
-
     def expired(self, key: str, state: bytes = WAIT) -> ShieldError:
-        if state == BUSY:
+        if state in (BUSY, FULL):
             return LimitFullError(f"no room to load {key!r} before the timeout: the limit is full")
         return ShieldTimeoutError(f"no value for {key!r} before the timeout")
 
@@ -139,16 +126,14 @@ class Call:
         return item_of(item(key) if callable(item) else item)
 
     def refuse_recursion(self, cache: object, key: str) -> None:
-        load = self.outer
-        while load is not None:
-            if load.running and load.cache == cache and key in load.keys:
-                raise RecursiveLoadError(f"the loader of {key!r} asked for that same key")
-            load = load.call.outer
+        if any(load.cache == cache and key in load.keys for load in self.enclosing()):
+            raise RecursiveLoadError(f"the loader of {key!r} asked for that same key")
 
     @contextmanager
     def loading(self, cache: object, keys: Collection[str]) -> Iterator[None]:
         """Marks the calls that the loader makes. Keys are the same only in the same `cache`."""
-        load = _Load(cache, frozenset(keys), self)
+        limit = self.read.limit.name if self.read.limit and self.grants else None
+        load = _Load(cache, frozenset(keys), self, limit)
         previous = _current.set(load)
         try:
             yield
@@ -160,6 +145,6 @@ class Call:
         """A call of its own, with its own deadline, that takes over these keys' grants."""
         other = Call(self.policy._replace(guard=None), self.loader, self.clock, self.batch)
         other.deadline = self.clock() + timeout
-        other.outer = None
+        other.outer, other.read = None, self.policy.read
         other.grants = {key: self.grants.pop(key) for key in keys}
         return other

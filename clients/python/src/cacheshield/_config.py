@@ -24,7 +24,7 @@ class Config:
 
         self.prefix = checks.text("prefix", rest.pop("prefix", ""))
         self.around_background: Around | None = hook("around_background")
-        self.wait_connections = count("wait_connections", 4, 0)
+        self.wait_connections = count("wait_connections", 1, 0)
         self.background_loads = count("background_loads", 16, 1)
         self.direct_loads = count("direct_loads", 8, 1)
         self.pending_invalidations = count("pending_invalidations", 10_000, 0)

@@ -6,11 +6,12 @@ from typing import Any
 
 from . import _checks as checks
 from ._background import Background
-from ._call import BUSY, DOWN, FAILED, Call, Clock, Reply
+from ._call import BUSY, DOWN, FAILED, FULL, Call, Clock
 from ._config import Config
 from ._direct import Direct
 from ._durations import Duration, lifetime, seconds
 from ._errors import LimitFullError, UnavailableError
+from ._filters import Builder
 from ._invalidations import Invalidations
 from ._loading import Loading, prepare
 from ._local import LocalTier
@@ -27,16 +28,16 @@ class Engine:
     ) -> None:
         """Shields with an equal `cache` have the same keys."""
         self.store = store
-        self.runtime = runtime
-        self.clock = clock
+        self.builder = Builder(store.filters, runtime, clock, config.around_background)
+        self._clock = clock
         self.policy = config.policies.of
         self._cache = cache
         self._local = local = LocalTier(config.local_size, config.local_ttl, clock)
         self._invalidations = Invalidations(
             store, local, runtime, clock, config.pending_invalidations
         )
-        self.loading = loading = Loading(store, cache, local, runtime, config.report)
-        self._background = Background(loading, runtime, config)
+        self._loading = loading = Loading(store, cache, local, runtime, config.report)
+        self._background = Background(store, loading, runtime, config)
         direct = Direct(loading, runtime, config)
         self._reading = Reading(
             store, local, self._invalidations, loading, self._background, direct, config
@@ -56,7 +57,7 @@ class Engine:
 
     async def get(self, key: str, default: object, options: Mapping[str, Any]) -> Any:
         checks.known(options, GetOptions.__optional_keys__)
-        call = Call(self.policy(options), _no_loader, self.clock)
+        call = Call(self.policy(options), _no_loader, self._clock)
         return (await self._reading.peek(call, [checks.text("a key", key)])).get(key, default)
 
     async def set(self, key: str, value: object, options: Mapping[str, Any]) -> None:
@@ -64,7 +65,7 @@ class Engine:
         policy, keys = self.policy(options), [checks.text("a key", key)]
         if value is not None:
             policy.require_ttl()
-        loaded, began = prepare(policy._replace(store_if=None), value), self.clock()
+        loaded, began = prepare(policy._replace(store_if=None), value), self._clock()
         if not loaded.wanted:
             await self._invalidations.send(keys, Invalidation())
             return
@@ -82,24 +83,19 @@ class Engine:
 
     async def refresh(self, key: str, loader: Callable[[], Any], policy: Policy) -> bool:
         call = self._begin([key], loader, policy._replace(guard=None))
-        reply = await self.claim(call, key)
+        call.read = call.read._replace(refresh=True)
+        if (reply := await self.store.read(call, key)).state == DOWN:
+            raise UnavailableError(f"Redis is unavailable, so {key!r} can't be loaded into it")
         try:
             if reply.token is not None:
-                await self.loading.load(call, [key])
+                await self._loading.load(call, [key])
             elif reply.state == FAILED:
                 raise backing_off(key, reply)
-            elif reply.state == BUSY:
+            elif reply.state in (BUSY, FULL):
                 raise LimitFullError(f"no room to load {key!r}: the limit is full")
             return reply.token is not None
         finally:
             self._local.forget([key])
-
-    async def claim(self, call: Call, key: str) -> Reply:
-        """Asks for the key's lease, even if its value is fresh."""
-        call.read = call.read._replace(refresh=True)
-        if (reply := await self.store.read(call, key)).state == DOWN:
-            raise UnavailableError(f"Redis is unavailable, so {key!r} can't be loaded into it")
-        return reply
 
     async def invalidate(
         self, keys: Iterable[str], stale: Duration | None, hold: Duration | None
@@ -111,6 +107,7 @@ class Engine:
         return await self._invalidations.send(checks.distinct_keys(keys), request)
 
     async def close(self) -> None:
+        self.builder.close()
         await self._background.drain()
         await self._invalidations.close()
         await self.store.close()
@@ -119,7 +116,9 @@ class Engine:
         self, keys: list[str], loader: Callable[..., Any], policy: Policy, batch: bool = False
     ) -> Call:
         policy.require_ttl()
-        call = Call(policy, checks.function("the loader", loader), self.clock, batch)
+        if self.builder.kept:
+            self.builder.resume()
+        call = Call(policy, checks.function("the loader", loader), self._clock, batch)
         for key in keys:
             checks.text("a key", key)
             if call.outer is not None:

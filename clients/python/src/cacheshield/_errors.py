@@ -14,7 +14,7 @@ class OriginFailedError(ShieldError):
 
 
 class LimitFullError(ShieldError):
-    """The limit on concurrent loads stayed full until the call's `timeout` passed."""
+    """The limit on concurrent loads has no room for this one before the call's `timeout`."""
 
 
 class UnavailableError(ShieldError):

@@ -3,11 +3,10 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from ._call import FAILED, HIT, MISS, NULL, STALE, Call, Clock, Grant, Reply
-from ._store import Fill, Invalidation, WireItem
+from ._store import Build, Fill, Invalidation, WireItem
 
 _NULL_TTL = 30.0
 """The server's default."""
@@ -19,10 +18,12 @@ class _Entry(NamedTuple):
     gone_at: float
 
 
-class _Filters:
+class _FakeFilters:
     """Exact sets, so a test never meets a false positive."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._built: dict[str, float] = {}
         self._trusted: dict[str, set[bytes]] = {}
         self._building: dict[str, set[bytes]] = {}
 
@@ -34,21 +35,24 @@ class _Filters:
         known = self._trusted.get(name)
         return [known is not None and _bytes(item) not in known for item in items]
 
-    async def is_trusted(self, name: str) -> bool:
-        return name in self._trusted
-
-    async def begin(self, name: str, error_rate: float, capacity: int, timeout: float) -> bytes:
-        self._building[name] = set()
+    async def begin(self, build: Build) -> bytes | None:
+        age = self._clock() - self._built.get(build.name, -math.inf)
+        if build.name in self._building or age < build.every:
+            return None
+        self._building[build.name] = set()
         return b"build"
 
+    async def abort(self, name: str, token: bytes) -> None:
+        self._building.pop(name, None)
+
     async def commit(self, name: str, token: bytes) -> bool:
-        self._trusted[name] = self._building.pop(name)
+        self._trusted[name], self._built[name] = self._building.pop(name), self._clock()
         return True
 
 
 class FakeStore:
     def __init__(self, clock: Clock) -> None:
-        self.filters = _Filters()
+        self.filters = _FakeFilters(clock)
         self._clock = clock
         self._entries: dict[str, _Entry] = {}
         self._tokens: dict[str, set[bytes]] = {}
@@ -70,20 +74,23 @@ class FakeStore:
         if tokens and reply.state != MISS:
             return reply
         tokens.add(token := b"%d" % next(self._serials))
-        call.grants[key] = Grant(reply := reply._replace(token=token))
-        return reply
+        call.grants[key] = Grant(token)
+        return reply._replace(token=token)
 
     async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
         return {key: await self.read(call, key) for key in keys}
 
-    async def wait(self, call: Call, key: str, last: Reply) -> Reply:
-        return await self.read(call, key)
+    async def wait(self, call: Call, timeout: float) -> dict[str, Reply]:
+        raise AssertionError("no read of the fake has to wait")
+
+    def withdraw(self, call: Call) -> None:
+        """No read has to wait."""
 
     async def peek(self, keys: Sequence[str], fresh: bool, timeout: float) -> dict[str, Reply]:
         return {key: self._look(key, fresh) for key in keys}
 
-    def holding(self, call: Call, keys: Sequence[str]) -> AbstractContextManager[None]:
-        return nullcontext()
+    async def extend(self, call: Call) -> None:
+        """Leases never run out."""
 
     async def fill(self, call: Call, fills: Mapping[str, Fill]) -> dict[str, bool | Exception]:
         stored: dict[str, bool | Exception] = {key: self._use(call, key) for key in fills}
@@ -91,10 +98,14 @@ class FakeStore:
             await self.put(key, fills[key], 0)
         return stored
 
-    async def release(self, call: Call, keys: Collection[str], backoff: float = 0) -> None:
+    async def release(
+        self, call: Call, keys: Collection[str], backoff: float = 0, passing: float = 0
+    ) -> None:
         for key in keys:
             if self._use(call, key):
                 self._backoffs[key] = self._clock() + backoff
+                if passing:
+                    self._entries.pop(key, None)
 
     async def put(self, key: str, fill: Fill, timeout: float) -> None:
         now, hold = self._clock(), self._holds.get(key, -math.inf)
@@ -134,7 +145,7 @@ class FakeStore:
 
     def _use(self, call: Call, key: str) -> bool:
         """Whether the call's token was still good."""
-        token, tokens = call.grants.pop(key).reply.token or b"", self._tokens.get(key, set())
+        token, tokens = call.grants.pop(key).token, self._tokens.get(key, set())
         good = token in tokens
         tokens.discard(token)
         return good

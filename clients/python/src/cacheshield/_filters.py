@@ -1,82 +1,125 @@
-"""Keeping a guard's Bloom filter complete.
-
-A rebuild is a load like any other, of a companion key: that key's lease elects the builder, and its
-remaining life gives the age of the last build. Unlike `BEGIN NX`, a lease passes on as soon as a
-builder dies, and no caller can start a build between another's commit and its record of it.
-"""
+"""Keeping a guard's Bloom filter complete. The server elects the builder."""
 
 from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 from . import _checks as checks
-from ._call import HIT, Call, Reply
-from ._durations import LONGEST, MILLISECOND, Duration, lifetime
-from ._engine import Engine
-from ._errors import ShieldError
+from ._call import Clock
+from ._durations import MILLISECOND, Duration, lifetime, seconds
+from ._errors import ShieldError, ShieldTimeoutError
+from ._events import log
 from ._keys import item_of
-from ._loading import prepare
-from ._options import Item
-from ._policy import Policies
+from ._options import Around, Item
+from ._runtime import Flag, Interrupted, Runtime, Worker
+from ._store import Build, Filters
 
 Items = Iterable[Item] | AsyncIterable[Item]
+Scan = Callable[[], Any]
 
 _ITEMS_AT_ONCE = 500
-_RECORDS = Policies({"ttl": LONGEST, "jitter": 0})
 
 
-async def add(engine: Engine, name: str, items: Items, call: Call | None = None) -> None:
-    checks.text("a filter's name", name)
-    if isinstance(items, str | bytes):
-        raise TypeError("items must be a collection of items, not one string")
-    batch = []
-    async for item in engine.runtime.iterate(items):
-        batch.append(item_of(item))
-        if len(batch) == _ITEMS_AT_ONCE:
-            if call is not None and not call.remaining():
-                raise call.expired(name)
-            await engine.store.filters.add(name, batch)
-            batch = []
-    if batch:
-        await engine.store.filters.add(name, batch)
-
-
-async def rebuild(
-    engine: Engine,
-    name: str,
-    scan: Callable[[], Any],
-    capacity: int,
-    error_rate: float,
-    every: Duration,
-    timeout: Duration,
-) -> bool:
+def plan(name: str, capacity: int, error_rate: float, every: Duration, timeout: Duration) -> Build:
     if not 0 < error_rate < 1:
         raise ValueError(f"error_rate must be between 0 and 1, not {error_rate!r}")
-    checks.count("capacity", capacity, 1)
-    store, record = engine.store, checks.text("a filter's name", name) + ":built"
-    oldest = lifetime("every", every, MILLISECOND)
-    call = Call(_RECORDS.of({"timeout": timeout}), checks.function("scan", scan), engine.clock)
+    return Build(
+        checks.text("a filter's name", name),
+        checks.count("capacity", capacity, 1),
+        error_rate,
+        lifetime("every", every, MILLISECOND),
+        seconds("timeout", timeout, MILLISECOND),
+    )
 
-    async def needed(last: Reply) -> bool:
-        trusted = await store.filters.is_trusted(name)
-        return (
-            not trusted or last.state != HIT or LONGEST.total_seconds() - last.ms / 1000 >= oldest
-        )
 
-    async def build() -> None:
-        token = await store.filters.begin(name, error_rate, capacity, call.policy.timeout)
-        await add(engine, name, await engine.runtime.call(scan), call)
-        if not await store.filters.commit(name, token):
-            raise ShieldError(f"the build of {name!r} timed out or was voided before it ended")
+class Builder:
+    def __init__(
+        self, filters: Filters, runtime: Runtime, clock: Clock, around: Around | None
+    ) -> None:
+        self._filters = filters
+        self._runtime = runtime
+        self._clock = clock
+        self._around = around
+        self.kept: dict[str, tuple[Worker, Build, Scan, float]] = {}
+        """The job of each filter that `keep` was given, and the time between its checks."""
 
-    try:
-        if not await needed((await store.peek([record], False, call.policy.timeout))[record]):
+    async def add(self, name: str, items: Items, check: Callable[[], None] = lambda: None) -> None:
+        """`check` runs between batches, and raises to stop."""
+        checks.text("a filter's name", name)
+        if isinstance(items, str | bytes):
+            raise TypeError("items must be a collection of items, not one string")
+        batch = []
+        async for item in self._runtime.iterate(items):
+            batch.append(item_of(item))
+            if len(batch) == _ITEMS_AT_ONCE:
+                check()
+                await self._filters.add(name, batch)
+                batch = []
+        if batch:
+            check()
+            await self._filters.add(name, batch)
+
+    async def rebuild(self, build: Build, scan: Scan, stop: Flag | None = None) -> bool:
+        """With `stop` it is a background build, which ends when that is set."""
+        checks.function("scan", scan)
+        deadline = self._clock() + build.timeout
+        if (token := await self._filters.begin(build)) is None:
             return False
-        reply = await engine.claim(call, record)
-        # Another builder may have finished between the first look and the grant.
-        if reply.token is None or not await needed(reply):
-            return False
-        await engine.loading.holding(call, [record], build())
-        await engine.loading.fill(call, {record: prepare(call.policy, True)})
+
+        def check() -> None:
+            if self._clock() > deadline or (stop is not None and stop.is_set()):
+                raise Interrupted
+
+        async def add_all() -> None:
+            async with AsyncExitStack() as stack:
+                if stop is not None and self._around is not None:
+                    await self._runtime.enter(stack, self._around())
+                return await self.add(build.name, await self._runtime.call(scan), check)
+            raise RuntimeError("around_background hid the scan's error")
+
+        try:
+            await self._runtime.within(deadline - self._clock(), add_all())
+            if not await self._filters.commit(build.name, token):
+                raise ShieldError(f"the build of {build.name!r} timed out or was voided")
+        except BaseException as error:
+            with suppress(Exception):
+                await self._filters.abort(build.name, token)
+            if isinstance(error, Interrupted):
+                raise ShieldTimeoutError(f"the build of {build.name!r} timed out") from error
+            raise
         return True
-    finally:
-        await store.release(call, list(call.grants))
+
+    def keep(self, build: Build, scan: Scan, check: Duration) -> Worker:
+        """A job that replaces any earlier one for the filter, and that the caller starts."""
+        job = build, checks.function("scan", scan), seconds("check", check, MILLISECOND)
+        if build.name in self.kept:
+            self.kept[build.name][0].stop()
+        worker = Worker(self._runtime, partial(self._keep, *job))
+        self.kept = self.kept | {build.name: (worker, *job)}
+        return worker
+
+    def resume(self) -> None:
+        """Starts the jobs that ended with a fork or with an earlier event loop."""
+        for worker, *_ in self.kept.values():
+            worker.start()
+
+    def inherit(self, parent: "Builder") -> None:
+        """For a forked child. Stopping the parent's jobs would touch its locks or its loop."""
+        kept, parent.kept = parent.kept, {}
+        for _, build, scan, check in kept.values():
+            self.keep(build, scan, check)
+
+    def close(self) -> None:
+        kept, self.kept = self.kept, {}
+        for worker, *_ in kept.values():
+            worker.stop()
+
+    async def _keep(self, build: Build, scan: Scan, check: float, stop: Flag) -> None:
+        while build.name in self.kept and not stop.is_set():
+            try:
+                await self.rebuild(build, scan, stop)
+            except Exception:
+                if not stop.is_set():
+                    log.warning("the filter %r could not be built", build.name, exc_info=True)
+            await stop.wait(check)

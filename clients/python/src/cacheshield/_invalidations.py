@@ -1,14 +1,14 @@
 """Invalidating keys, and retrying the invalidations that Redis may have missed."""
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ._call import Clock
 from ._errors import UnavailableError
 from ._events import log
 from ._local import LocalTier
-from ._runtime import Flag, Runtime
+from ._runtime import Flag, Runtime, Worker
 from ._store import Invalidation, Store
 
 _PAUSE = 0.2
@@ -27,21 +27,18 @@ class Invalidations:
     ) -> None:
         self._store = store
         self._local = local
-        self._runtime = runtime
         self._clock = clock
         self._most = most
         self._lock = threading.Lock()
         self.pending: dict[str, _Owed] = {}
-        self._stop: Flag | None = None
-        """Ends the job that retries."""
-        self._retrying: Callable[[], bool] = lambda: False
+        self._retrier = Worker(runtime, self._retry_until_done)
         self._last_refusal = ""
 
     def is_pending(self, key: str) -> bool:
         """If so, Redis may hold an old value for the key."""
         if self.pending:
             # The job may have ended with an earlier event loop, or with `close`.
-            self._keep_retrying()
+            self._retrier.start()
         return key in self.pending
 
     async def send(self, keys: Collection[str], request: Invalidation) -> int:
@@ -75,7 +72,7 @@ class Invalidations:
                     self.pending[key] = owed
                 else:
                     dropped.append(key)
-        self._keep_retrying()
+        self._retrier.start()
         if dropped:
             return (
                 f"the queue of pending_invalidations is full, so the invalidation of "
@@ -84,30 +81,17 @@ class Invalidations:
         return f"the invalidation of {_named(keys)} will be retried"
 
     async def close(self) -> None:
-        with self._lock:
-            stop, self._stop = self._stop, None
-        if stop is not None:
-            stop.set()
+        self._retrier.stop()
         await self._retry()
         if keys := list(self.pending):
             log.error("%d invalidations never reached Redis: %r", len(keys), keys[:_LOGGED_KEYS])
-
-    def _keep_retrying(self) -> None:
-        with self._lock:
-            if not self.pending or (self._stop is not None and self._retrying()):
-                return
-            stop = self._stop = self._runtime.flag()
-            self._retrying = lambda: True
-        self._retrying = self._runtime.spawn(self._retry_until_done(stop))
 
     async def _retry_until_done(self, stop: Flag) -> None:
         while not await stop.wait(_PAUSE):
             await self._retry()
             with self._lock:
-                if self._stop is stop and not self.pending:
-                    self._stop = None
-                if self._stop is not stop:
-                    return
+                if not self.pending:
+                    self._retrier.stop()
 
     async def _retry(self) -> None:
         with self._lock:

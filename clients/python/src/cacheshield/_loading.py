@@ -1,9 +1,9 @@
 """Running a loader, and storing what it returns under the call's leases."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ._call import Call
 from ._events import Reporter
@@ -11,8 +11,6 @@ from ._local import LocalTier
 from ._policy import Policy
 from ._runtime import Interrupted, Runtime
 from ._store import Fill, Store
-
-T = TypeVar("T")
 
 
 class Loaded(NamedTuple):
@@ -44,34 +42,31 @@ class Loading:
         self._report = report
 
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
-        """Loads and fills keys whose grants the call holds."""
-        loaded = dict.fromkeys(
-            await self._rejected(call, keys), Loaded(None, Fill(None, call.policy.null_life))
-        )
-        if loaded:
-            await self.fill(call, loaded)
-        if keys := [key for key in keys if key not in loaded]:
-            for key in keys:
-                self._report("load", key)
-            found = await self.holding(call, keys, self.run(call, keys))
-            await self.fill(call, found)
-            loaded |= found
-        return {key: item.value for key, item in loaded.items()}
-
-    async def holding(self, call: Call, keys: Sequence[str], work: Awaitable[T]) -> T:
-        """Keeps the keys' leases while `work` runs, and backs them off if it fails."""
+        """Loads and fills keys whose grants the call holds. None of these grants outlasts it."""
         try:
-            with self._store.holding(call, keys):
-                return await self._runtime.within(call.remaining(), work)
+            absent = Loaded(None, Fill(None, call.policy.null_life))
+            if loaded := dict.fromkeys(await self._rejected(call, keys), absent):
+                await self._fill(call, loaded)
+            if wanted := [key for key in keys if key not in loaded]:
+                loaded |= (found := await self._run_with_lease(call, wanted))
+                await self._fill(call, found)
+            return {key: item.value for key, item in loaded.items()}
+        finally:
+            if unused := [key for key in keys if key in call.grants]:
+                await self._store.release(call, unused)
+
+    async def _run_with_lease(self, call: Call, keys: Sequence[str]) -> dict[str, Loaded]:
+        for key in keys:
+            self._report("load", key)
+        try:
+            return await self._runtime.within(call.remaining(), self.run(call, keys))
         except Interrupted as interrupted:
             expired = call.expired(keys[0])
             for key in keys:
                 self._report("load_failed", key, expired)
-            await self._store.release(call, keys, call.abandonment())
             raise expired from interrupted.__cause__
-        except BaseException as error:
-            backoff = call.policy.backoff if isinstance(error, Exception) else call.abandonment()
-            await self._store.release(call, keys, backoff)
+        except Exception:
+            await self._store.release(call, keys, backoff=call.policy.backoff)
             raise
 
     async def run(self, call: Call, keys: Sequence[str]) -> dict[str, Loaded]:
@@ -91,7 +86,7 @@ class Loading:
                 self._report("load_failed", key, error)
             raise
 
-    async def fill(self, call: Call, loaded: Mapping[str, Loaded]) -> None:
+    async def _fill(self, call: Call, loaded: Mapping[str, Loaded]) -> None:
         fills = {key: item.fill for key, item in loaded.items() if item.wanted}
         try:
             outcomes = await self._store.fill(call, fills)
@@ -101,7 +96,7 @@ class Loading:
             if stored is not True:
                 self._report("fill_refused", key, stored or None)
         if unwanted := [key for key in loaded if key not in fills]:
-            await self._store.release(call, unwanted)
+            await self._store.release(call, unwanted, passing=call.policy.pass_ttl)
 
     async def _values(self, call: Call, keys: Sequence[str]) -> Mapping[str, Any]:
         loader = partial(call.loader, list(keys)) if call.batch else call.loader

@@ -60,6 +60,7 @@ class LoadOptions(GetOptions, SetOptions, total=False):
     background: bool | Duration
     lease: Duration | None
     backoff: Duration | None
+    pass_ttl: Duration | None
     beta: float | None
     limit: Limit | None
     autorelease: bool

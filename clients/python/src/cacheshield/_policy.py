@@ -55,6 +55,7 @@ class Policy(NamedTuple):
     null_life: Life
     timeout: float
     backoff: float
+    pass_ttl: float
     background: float | None
     """How long a caller waits for a reload in the background. None reloads inside the call."""
     falls_back: bool
@@ -172,6 +173,7 @@ def _timed(options: Mapping[str, Any]) -> Policy:
         Life(option("null_ttl", seconds, MILLISECOND), option("null_jitter", _jitter)),
         timeout=option("timeout", seconds, MILLISECOND) or DEFAULT_TIMEOUT,
         backoff=1.0 if backoff is None else backoff,
+        pass_ttl=option("pass_ttl", seconds, MILLISECOND, LONGEST_LEASE) or 10.0,
         background=option("background", _background),
         falls_back=kept is not None and not fresh,
         errors_only=errors_only,

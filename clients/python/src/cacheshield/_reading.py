@@ -1,6 +1,6 @@
 """The read loop: serve what is there, load what was granted, wait for the rest.
 
-A call never waits while it holds a lease, so overlapping batches can't block each other.
+A call loads what it has been granted before it waits, so overlapping batches never deadlock.
 """
 
 import math
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._background import Background
-from ._call import DOWN, FAILED, HIT, MISS, NULL, STALE, Call, Reply
+from ._call import DOWN, FAILED, FULL, HIT, MISS, NULL, PENDING, STALE, Call, Reply
 from ._config import Config
 from ._direct import Direct
 from ._errors import OriginFailedError
@@ -20,6 +20,8 @@ from ._local import LocalTier
 from ._store import Invalidation, Store
 
 _SERVED: dict[bytes, EventName] = {HIT: "hit", STALE: "stale", NULL: "null"}
+_GRACE = 0.1
+"""The server ends a wait at its deadline, and says why. This is the time for that to arrive."""
 
 
 @dataclass(slots=True)
@@ -31,6 +33,7 @@ class _Round:
     """Their old values are at hand. The event is for serving one."""
     direct: list[str] = field(default_factory=list)
     discard: dict[str, Invalidation] = field(default_factory=dict)
+    again: list[str] = field(default_factory=list)
     wait: dict[str, Reply] = field(default_factory=dict)
     failure: Exception | None = None
 
@@ -98,30 +101,51 @@ class Reading:
     async def _resolve(
         self, call: Call, keys: Sequence[str], replies: dict[str, Reply], values: dict[str, Any]
     ) -> None:
+        unread = [key for key in keys if key not in values and key not in replies]
         discarded: set[str] = set()
-        while keys := [key for key in keys if key not in values]:
-            # A reply that is at hand may have been asked for long ago, so it gets no local copy.
-            sent = -math.inf if replies else call.clock()
-            try:
-                replies |= await self._read(call, [key for key in keys if key not in replies])
+        waited: set[str] = set()
+        hints: dict[str, Reply] = {}
+        try:
+            while unread or replies:
+                # A reply at hand may have been asked for long ago, so it gets no local copy.
+                sent = -math.inf if replies else call.clock()
+                replies |= await self._read(call, unread)
                 todo = self._sort(call, replies, sent, values, discarded)
-                await self._load(call, todo, values)
-            finally:
-                if call.grants:
-                    await self._store.release(call, list(call.grants))
-            if todo.failure is not None:
-                raise todo.failure
-            if todo.direct:
-                values |= await self._direct.load(call, todo.direct)
-            if todo.discard:
-                await self._store.invalidate(todo.discard)
+                for key in todo.wait.keys() - waited:
+                    waited.add(key)
+                    self._report("wait", key)
+                hints |= {key: reply for key, reply in todo.wait.items() if reply.state != PENDING}
+                await self._act(call, todo, values)
                 discarded.update(todo.discard)
-            replies = {}
-            for key, reply in todo.wait.items():
-                self._report("wait", key)
-                call.waited = True
-                replies = {key: await self._store.wait(call, key, reply)}
-                break
+                unread, replies = [*todo.again, *todo.discard], {}
+                if not unread and (hints or call.tickets):
+                    replies = await self._wait(call, hints)
+                    if not replies:
+                        unread, hints = list(hints), {}
+        finally:
+            self._store.withdraw(call)
+            if call.grants:
+                await self._store.release(call, list(call.grants))
+
+    async def _wait(self, call: Call, hints: dict[str, Reply]) -> dict[str, Reply]:
+        """The next answers, or none if it is time to follow the hints."""
+        left = call.remaining()
+        pause = min(left, *(hint.ms / 1000 for hint in hints.values())) if hints else left + _GRACE
+        if (replies := await self._store.wait(call, pause)) or (hints and call.remaining()):
+            return replies
+        key = next(iter(hints or call.tickets))
+        raise call.expired(key, hints[key].state if hints else PENDING)
+
+    async def _act(self, call: Call, todo: _Round, values: dict[str, Any]) -> None:
+        await self._load(call, todo, values)
+        if call.grants:
+            await self._store.release(call, list(call.grants))
+        if todo.failure is not None:
+            raise todo.failure
+        if todo.direct:
+            values |= await self._direct.load(call, todo.direct)
+        if todo.discard:
+            await self._store.invalidate(todo.discard)
 
     async def _read(self, call: Call, keys: list[str]) -> dict[str, Reply]:
         replies = {key: Reply(DOWN) for key in keys if self._invalidations.is_pending(key)}
@@ -147,6 +171,8 @@ class Reading:
                 todo.direct.append(key)
             elif reply.state == FAILED:
                 todo.failure = backing_off(key, reply)
+            elif reply.state == FULL:
+                todo.failure = call.expired(key, FULL)
             elif reply.state not in _SERVED and reply.state != MISS:
                 todo.wait[key] = reply
             elif _is_servable(call, reply) and self._serve(call, key, reply, sent, values):
@@ -157,6 +183,7 @@ class Reading:
                     todo.load.append(key)
                 else:
                     call.read = call.read._replace(fresh=True)
+                    todo.again.append(key)
             elif key in discarded:
                 # Other code keeps storing what this code can't read. Neither may starve the other.
                 todo.direct.append(key)

@@ -11,11 +11,13 @@ import inspect
 import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
 from typing import Any, Protocol, TypeVar
 
+from ._loops import keeper
+
 T = TypeVar("T")
-Job = Coroutine[Any, Any, None]
+Work = Coroutine[Any, Any, None]
 
 
 class Interrupted(Exception):
@@ -46,10 +48,50 @@ class Runtime(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
-    def spawn(self, job: Job) -> Callable[[], bool]:
-        """Runs a job in a copy of the current context. The result says whether it can still run."""
+    def spawn(self, work: Work) -> threading.Thread | asyncio.Task[None] | None:
+        """Runs work in a copy of the current context, and never keeps the process alive for it.
+
+        None if no thread can start, as while the interpreter exits.
+        """
+
+    def loop(self) -> asyncio.AbstractEventLoop | None: ...
 
     def flag(self) -> Flag: ...
+
+
+class Worker:
+    """Background work that runs once at a time. It is given a flag that says when to stop."""
+
+    def __init__(self, runtime: Runtime, work: Callable[[Flag], Work]) -> None:
+        self._runtime = runtime
+        self._work = work
+        self._starting = threading.Lock()
+        self._stopped = runtime.flag()
+        self._runner: threading.Thread | asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        """Unless it is running. It ends with its event loop."""
+        if not self._is_running() and self._starting.acquire(blocking=False):
+            try:
+                if not self._is_running():
+                    self.stop()
+                    self._stopped = self._runtime.flag()
+                    self._runner = self._runtime.spawn(self._work(self._stopped))
+            finally:
+                self._starting.release()
+
+    def stop(self) -> None:
+        runner, self._runner = self._runner, None
+        if isinstance(runner, asyncio.Task):
+            with suppress(RuntimeError):  # Its loop has closed.
+                runner.get_loop().call_soon_threadsafe(runner.cancel)
+        elif runner is not None:
+            self._stopped.set()
+
+    def _is_running(self) -> bool:
+        if isinstance(runner := self._runner, asyncio.Task):
+            return not runner.done() and runner.get_loop().is_running()
+        return runner is not None and runner.is_alive()
 
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -79,13 +121,8 @@ def _enter(stack: AsyncExitStack, manager: Any) -> None:
 
 class _ThreadFlag:
     def __init__(self) -> None:
-        self._event = threading.Event()
-
-    def set(self) -> None:
-        self._event.set()
-
-    def is_set(self) -> bool:
-        return self._event.is_set()
+        self._event = event = threading.Event()
+        self.set, self.is_set = event.set, event.is_set
 
     async def wait(self, timeout: float) -> bool:
         return self._event.wait(timeout)
@@ -113,11 +150,18 @@ class Threads:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
 
-    def spawn(self, job: Job) -> Callable[[], bool]:
+    def spawn(self, work: Work) -> threading.Thread | None:
         run = contextvars.copy_context().run
-        thread = threading.Thread(target=run, args=(finish, job), name="cacheshield", daemon=True)
-        thread.start()
-        return thread.is_alive
+        thread = threading.Thread(target=run, args=(finish, work), name="cacheshield", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            work.close()
+            return None
+        return thread
+
+    def loop(self) -> None:
+        return None
 
     def flag(self) -> Flag:
         return _ThreadFlag()
@@ -125,13 +169,8 @@ class Threads:
 
 class _TaskFlag:
     def __init__(self) -> None:
-        self._event = asyncio.Event()
-
-    def set(self) -> None:
-        self._event.set()
-
-    def is_set(self) -> bool:
-        return self._event.is_set()
+        self._event = event = asyncio.Event()
+        self.set, self.is_set = event.set, event.is_set
 
     async def wait(self, timeout: float) -> bool:
         try:
@@ -143,10 +182,6 @@ class _TaskFlag:
 
 class Tasks:
     """The asyncio runtime."""
-
-    def __init__(self) -> None:
-        # The event loop holds its tasks only weakly.
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def call(self, function: Callable[[], Any]) -> Any:
         result = function()
@@ -178,11 +213,11 @@ class Tasks:
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def spawn(self, job: Job) -> Callable[[], bool]:
-        task = asyncio.create_task(job, name="cacheshield")
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return lambda: not task.done() and task.get_loop().is_running()
+    def spawn(self, work: Work) -> asyncio.Task[None]:
+        return keeper().spawn(work)
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
 
     def flag(self) -> Flag:
         return _TaskFlag()

@@ -6,13 +6,13 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 import redis
 
-from . import _filters
 from ._base import Base
 from ._cached import Cached, decorate
 from ._durations import Duration
+from ._filters import plan
 from ._link import blocking_link
 from ._options import GetOptions, Item, LoadOptions, Options, SetOptions, Settings
-from ._runtime import Threads, finish
+from ._runtime import finish
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ class Shield(Base):
     def __init__(
         self, client: redis.Redis | redis.RedisCluster, **settings: Unpack[Settings]
     ) -> None:
-        self._connect(client, blocking_link, Threads, settings)
+        self._connect(client, blocking_link, settings)
 
     @overload
     def get_or_load(
@@ -114,7 +114,7 @@ class Shield(Base):
 
     def add_to_filter(self, name: str, items: Iterable[Item]) -> None:
         """Adds ids to a guard's filter, and to its rebuild if one is under way."""
-        finish(_filters.add(self._engine, name, items))
+        finish(self._engine.builder.add(name, items))
 
     def rebuild_filter(
         self,
@@ -127,9 +127,23 @@ class Shield(Base):
         timeout: Duration = "1h",
     ) -> bool:
         """Builds the filter from `scan` if it is untrusted or due. True if this call built it."""
-        return finish(
-            _filters.rebuild(self._engine, name, scan, capacity, error_rate, every, timeout)
-        )
+        build = plan(name, capacity, error_rate, every, timeout)
+        return finish(self._engine.builder.rebuild(build, scan))
+
+    def keep_filter(
+        self,
+        name: str,
+        scan: Callable[[], Iterable[Item]],
+        *,
+        capacity: int,
+        error_rate: float = 0.01,
+        every: Duration = "forever",
+        timeout: Duration = "1h",
+        check: Duration = "10s",
+    ) -> None:
+        """Calls `rebuild_filter` in the background, now and then every `check`, until `close`."""
+        build = plan(name, capacity, error_rate, every, timeout)
+        self._engine.builder.keep(build, scan, check).start()
 
     def close(self) -> None:
         """Waits for background loads and closes the shield's connections, but not the client."""

@@ -4,7 +4,6 @@ Keys and filter names cross it without their prefix. Times are in seconds.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from ._call import Call, Reply
@@ -26,6 +25,15 @@ class Invalidation(NamedTuple):
     """Only while the key holds these bytes."""
 
 
+class Build(NamedTuple):
+    name: str
+    capacity: int
+    error_rate: float
+    every: float
+    """How long the last build stays good."""
+    timeout: float
+
+
 class Filters(Protocol):
     """Each call but `rejects` raises `UnavailableError` in an outage."""
 
@@ -34,10 +42,10 @@ class Filters(Protocol):
     async def rejects(self, name: str, items: Sequence[WireItem]) -> list[bool]:
         """Whether each item is ruled out. A filter that can't be reached rejects nothing."""
 
-    async def is_trusted(self, name: str) -> bool: ...
+    async def begin(self, build: Build) -> bytes | None:
+        """Starts a build and returns its token, unless one is running or none is due."""
 
-    async def begin(self, name: str, error_rate: float, capacity: int, timeout: float) -> bytes:
-        """Starts a build, and returns its token."""
+    async def abort(self, name: str, token: bytes) -> None: ...
 
     async def commit(self, name: str, token: bytes) -> bool: ...
 
@@ -55,20 +63,25 @@ class Store(Protocol):
 
     async def read_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]: ...
 
-    async def wait(self, call: Call, key: str, last: Reply) -> Reply:
-        """The first reply after `last` that needs no more waiting."""
+    async def wait(self, call: Call, timeout: float) -> dict[str, Reply]:
+        """The next answers for keys that were `PENDING`, or none if `timeout` passes first."""
+
+    def withdraw(self, call: Call) -> None:
+        """Ends the call's waits."""
 
     async def peek(self, keys: Sequence[str], fresh: bool, timeout: float) -> dict[str, Reply]:
-        """What the keys hold. It takes no lease."""
+        """What the keys hold, without those that can't be reached. It takes no lease."""
 
-    def holding(self, call: Call, keys: Sequence[str]) -> AbstractContextManager[None]:
-        """Keeps the keys' leases alive, until the call's deadline at most."""
+    async def extend(self, call: Call) -> None:
+        """Makes the call's leases last until its deadline."""
 
     async def fill(self, call: Call, fills: Mapping[str, Fill]) -> dict[str, bool | Exception]:
-        """Uses the keys' grants. Says whether each value was stored."""
+        """Uses the keys' grants, and says whether each value was stored. An error starts a pass."""
 
-    async def release(self, call: Call, keys: Collection[str], backoff: float = 0) -> None:
-        """Gives the keys' grants up. If the server can't be told, they run out."""
+    async def release(
+        self, call: Call, keys: Collection[str], backoff: float = 0, passing: float = 0
+    ) -> None:
+        """Gives the keys' grants up. Others then fail for `backoff`, or all load for `passing`."""
 
     async def put(self, key: str, fill: Fill, timeout: float) -> None:
         """A fill with no token."""

@@ -42,6 +42,7 @@ class _Fake(Base):
 
     def clear(self) -> None:
         """Forgets every value and filter. Decorated functions keep working."""
+        self._engine.builder.close()
         self._engine = self._build()
 
 

@@ -8,46 +8,35 @@ import redis
 import redis.asyncio
 
 from ._cluster import Cluster
-from ._faults import Crowded, Late, Outage, OutOfMemory
-from ._interface import Args, Dedicated, Link, Orphan
-from ._io import Io
-from ._sender import Sender
+from ._faults import Crowded, Late, Outage, Unwritable, explain
+from ._io import Args, Io, Wire, send
+from ._router import Command, Link
 from ._sentinel import Sentinel
 from ._standalone import Standalone
-from ._tasks import Tasks
-from ._threads import Threads
+from ._tasks import TaskIo
+from ._threads import ThreadIo
 
-__all__ = [
-    "Args",
-    "Crowded",
-    "Dedicated",
-    "Late",
-    "Link",
-    "Orphan",
-    "OutOfMemory",
-    "Outage",
-    "async_link",
-    "blocking_link",
-]
+__all__ = ["Args", "Command", "Crowded", "Late", "Link", "Outage", "Unwritable", "Wire"]
+__all__ += ["async_link", "blocking_link", "explain", "send"]
 
 
-def blocking_link(client: object, timeout: float, orphan: Orphan | None = None) -> Link:
+def blocking_link(client: object, timeout: float) -> Link:
     """A link whose every await blocks. `timeout` is how long a server may stay silent."""
     if not isinstance(client, redis.Redis | redis.RedisCluster):
         raise TypeError("Shield takes a redis-py client; for redis.asyncio use AsyncShield")
-    return _link(client, Threads(timeout), orphan)
+    return _link(client, ThreadIo(timeout))
 
 
-def async_link(client: object, timeout: float, orphan: Orphan | None = None) -> Link:
+def async_link(client: object, timeout: float) -> Link:
     """A link for any asyncio event loop. `timeout` is how long a server may stay silent."""
     if not isinstance(client, redis.asyncio.Redis | redis.asyncio.RedisCluster):
         raise TypeError("AsyncShield takes a redis.asyncio client; for others use Shield")
-    return _link(client, Tasks(timeout), orphan)
+    return _link(client, TaskIo(timeout))
 
 
-def _link(client: object, io: Io, orphan: Orphan | None) -> Link:
+def _link(client: object, io: Io) -> Link:
     if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
-        return Sender(io, Cluster(client, io), orphan)
+        return Link(io, Cluster(client, io))
     if Sentinel.manages(client):
-        return Sender(io, Sentinel(client, io), orphan)
-    return Sender(io, Standalone(client, io), orphan)
+        return Link(io, Sentinel(client, io))
+    return Link(io, Standalone(client, io))

@@ -8,20 +8,20 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import AskError, MovedError
 
+from ._endpoint import Address, Endpoint
 from ._faults import Outage
 from ._io import Deadline, Io, Job, Node, Shared, ask, first_answer
-from ._settings import Address, Settings
 
 _REFRESH_GAP = 0.1
 
 
-def _settings_of(client: Any) -> Settings:
+def _endpoint_of(client: Any) -> Endpoint:
     """Leaves out the client's own connect hook, which is there to read from replicas."""
     # This runs again after a fork, so it avoids the client's methods, which may take its locks.
     manager = client.nodes_manager
     nodes = [*manager.nodes_cache.values(), *manager.startup_nodes.values()]
     if not isinstance(client, redis.RedisCluster):
-        return Settings.of(nodes[0]).but(redis_connect_func=None)
+        return Endpoint.of(nodes[0]).but(redis_connect_func=None)
     pool = next(node.redis_connection.connection_pool for node in nodes if node.redis_connection)
     users_hook = client.user_on_connect_func
 
@@ -29,13 +29,13 @@ def _settings_of(client: Any) -> Settings:
         connection.on_connect()
         users_hook(connection)
 
-    return Settings.of(pool).but(redis_connect_func=on_connect if users_hook else None)
+    return Endpoint.of(pool).but(redis_connect_func=on_connect if users_hook else None)
 
 
 class Cluster:
     def __init__(self, client: Any, io: Io) -> None:
         self._io = io
-        self._settings = _settings_of(client)
+        self._endpoint = _endpoint_of(client)
         self._encoding = client.get_encoder().encoding, client.get_encoder().encoding_errors
         self._remap = client.nodes_manager.address_remap or (lambda address: address)
         seeds = [
@@ -65,7 +65,7 @@ class Cluster:
             self.suspect()
         return node
 
-    def suspect(self) -> Job[object] | None:
+    def suspect(self) -> Job[Any] | None:
         if monotonic() - self._refreshed < _REFRESH_GAP:
             return None
         return self._refresh.start(self._load)
@@ -81,12 +81,12 @@ class Cluster:
     def _node(self, address: Address) -> Node:
         if node := self._nodes.get(address):
             return node
-        settings = self._settings.at(address)
+        endpoint = self._endpoint.at(address)
 
-        async def locate(deadline: Deadline) -> Settings:
-            return settings
+        async def locate(deadline: Deadline) -> Endpoint:
+            return endpoint
 
-        node = self._io.node(f"{address[0]}:{address[1]}", locate, settings.max_connections)
+        node = self._io.node(f"{address[0]}:{address[1]}", locate, endpoint.max_connections)
         return self._nodes.setdefault(address, node)
 
     async def _load(self) -> None:
@@ -108,7 +108,7 @@ class Cluster:
                 node.retire()
 
     async def _ask(self, address: Address) -> Any:
-        ranges = await ask(self._io, self._settings.at(address), ("CLUSTER", "SLOTS"))
+        ranges = await ask(self._io, self._endpoint.at(address), ("CLUSTER", "SLOTS"))
         if not ranges:
             raise Outage(f"the cluster node {address[0]}:{address[1]} knows of no slots")
         return ranges

@@ -4,7 +4,8 @@ from redis import exceptions as errors
 
 from .._errors import ModuleMissingError
 
-_NO_SERVICE = ("MISCONF ", "NOREPLICAS ", "BUSY ", "UNBLOCKED ")
+_NO_SERVICE = ("BUSY ", "UNBLOCKED ")
+_NO_WRITES = ("MISCONF ", "NOREPLICAS ")
 _BAD_CREDENTIALS = (errors.AuthenticationError, errors.AuthorizationError)
 _OUTAGES = (
     OSError,
@@ -40,8 +41,8 @@ class Crowded(Exception):
         super().__init__(f"waited {timeout:g} s behind this process's other commands")
 
 
-class OutOfMemory(Exception):
-    """The server refused for memory."""
+class Unwritable(Exception):
+    """The server takes no writes: it is full, a save has failed, or it has too few replicas."""
 
 
 def caused(error: Exception, cause: BaseException) -> Exception:
@@ -77,8 +78,8 @@ def explain(error: Exception, timeout: float) -> Exception:
         return caused(Late(timeout), error)
     if is_outage(error):
         return caused(Outage(f"{type(error).__name__}: {error}"), error)
-    if isinstance(error, errors.OutOfMemoryError):
-        return caused(OutOfMemory(str(error)), error)
+    if isinstance(error, errors.OutOfMemoryError) or str(error).startswith(_NO_WRITES):
+        return caused(Unwritable(str(error)), error)
     text = str(error).lower()
     if isinstance(error, errors.ResponseError) and "unknown command" in text and "cache." in text:
         advice = "the server has no CACHE.* commands: start it with --loadmodule libcacheshield.so"

@@ -1,23 +1,22 @@
 """What routing needs from threads or asyncio, and the helpers that are written once on top."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
-from copy import copy
+from concurrent import futures
 from time import monotonic
 from typing import Any, Generic, Protocol, TypeVar
 
-from ._faults import Late, Outage, is_outage
-from ._interface import Args
-from ._settings import Settings
+from .._runtime import Runtime
+from ._endpoint import Endpoint
+from ._faults import Late, Outage, explain, is_outage
 
 T = TypeVar("T")
 C = TypeVar("C")
-T_co = TypeVar("T_co", covariant=True)
 
-Locate = Callable[["Deadline"], Awaitable[Settings]]
+Args = tuple[bytes | str | int | float, ...]
+Job = asyncio.Task[T] | futures.Future[T]
+Locate = Callable[["Deadline"], Awaitable[Endpoint]]
 """Says where a node's next connection goes."""
-
-Unclaimed = Callable[[Sequence[Args], Sequence[Any]], None]
-"""Takes commands, and the replies that came after their caller had left."""
 
 _HEAD_START = 0.1
 
@@ -32,22 +31,6 @@ class Deadline:
     def left(self) -> float:
         return self.at - monotonic()
 
-    def copy(self) -> "Deadline":
-        """For work in parallel, since each waiter adds the time that its event loop was blocked."""
-        return copy(self)
-
-
-class Job(Protocol[T_co]):
-    """An asyncio task, or the future of a thread."""
-
-    def done(self) -> bool: ...
-
-    def cancelled(self) -> bool: ...
-
-    def result(self) -> T_co: ...
-
-    def add_done_callback(self, callback: Callable[[Any], object], /) -> None: ...
-
 
 class Wire(Protocol):
     """One connection, for one caller."""
@@ -55,7 +38,11 @@ class Wire(Protocol):
     async def exchange(self, commands: Sequence[Args], deadline: Deadline) -> list[Any]:
         """A reply or an exception for each command."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Makes an exchange in another thread or task fail at once."""
+
+    def abandon(self) -> None:
+        """Gives it up in a forked child, without disturbing the parent."""
 
 
 class Node(Protocol):
@@ -65,7 +52,7 @@ class Node(Protocol):
     locate: Locate
 
     async def exchange(
-        self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed, fresh: bool
+        self, commands: Sequence[Args], deadline: Deadline, fresh: bool
     ) -> list[Any]:
         """A reply or an exception for each command. `fresh`: the last connection proved dead."""
 
@@ -75,47 +62,31 @@ class Node(Protocol):
     async def close(self) -> None:
         """Retires the connections, and waits for those that this caller can wait for."""
 
-    def abandon(self) -> None: ...
-
 
 class Io(Protocol):
+    runtime: Runtime
     timeout: float
     """How long a server may stay silent."""
 
     def node(self, name: str, locate: Locate, max_connections: int) -> Node: ...
 
-    async def connect(self, settings: Settings, deadline: Deadline) -> Wire: ...
+    async def connect(self, endpoint: Endpoint, deadline: Deadline) -> Wire: ...
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> Job[T]: ...
 
-    def can_join(self, job: Job[Any]) -> bool:
-        """False for a job of another event loop."""
-
     async def wait(self, jobs: Collection[Job[Any]], deadline: Deadline | None) -> bool:
         """Waits for any of the jobs, and cancels none. False if the deadline came first."""
-
-    async def sleep(self, seconds: float) -> None: ...
-
-    def returned(self, value: object) -> Any:
-        """The value as a method of this kind of redis-py client would return it."""
-
-    async def resolved(self, returned: Any) -> Any:
-        """The value that a method of this kind of redis-py client returned."""
 
     async def close(self) -> None:
         """Ends the jobs that can be ended."""
 
 
-def outcome(job: Job[T]) -> T:
-    if job.cancelled():
-        raise Outage("the connection was closed")
-    return job.result()
-
-
 async def join(io: Io, job: Job[T], deadline: Deadline) -> T:
     if not await io.wait([job], deadline):
         raise Late(deadline.timeout)
-    return outcome(job)
+    if job.cancelled():
+        raise Outage("the connection was closed")
+    return job.result()
 
 
 class Shared(Generic[T]):
@@ -124,29 +95,34 @@ class Shared(Generic[T]):
     def __init__(self, io: Io) -> None:
         self._io = io
         self._job: Job[T] | None = None
+        self._loop: object = None
 
     def start(self, work: Callable[[], Coroutine[Any, Any, T]]) -> Job[T]:
         # Two threads may both start it, which is only wasteful.
-        job = self._job
-        if job is None or job.done() or not self._io.can_join(job):
-            job = self._job = self._io.spawn(work())
+        job, loop = self._job, self._io.runtime.loop()
+        if job is None or job.done() or loop is not self._loop:
+            self._job, self._loop = (job := self._io.spawn(work())), loop
         return job
 
     async def get(self, work: Callable[[], Coroutine[Any, Any, T]], deadline: Deadline) -> T:
         return await join(self._io, self.start(work), deadline)
 
 
-async def ask(io: Io, settings: Settings, args: Args) -> Any:
+async def send(wire: Wire, args: Args, timeout: float) -> Any:
+    """One command that needs no routing. Raises as `Link.send` does."""
+    (reply,) = await wire.exchange([args], Deadline(timeout))
+    if isinstance(reply, Exception):
+        raise explain(reply, timeout)
+    return reply
+
+
+async def ask(io: Io, endpoint: Endpoint, args: Args) -> Any:
     """One command on a connection of its own."""
-    deadline = Deadline(io.timeout)
-    wire = await io.connect(settings, deadline)
+    wire = await io.connect(endpoint, Deadline(io.timeout))
     try:
-        (reply,) = await wire.exchange([args], deadline)
+        return await send(wire, args, io.timeout)
     finally:
         await wire.close()
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
 
 
 async def first_answer(

@@ -1,70 +1,43 @@
 """One asyncio connection that carries the commands of many callers.
 
-Callers only queue and wait, so cancelling one never closes the connection, which would end the
-leases that were taken on it. The commands of one turn of the loop go out in one write. No task
-runs while nothing is in flight, and one timer serves all the deadlines.
+Callers only queue and wait, so cancelling one never closes the connection. The commands of one turn
+of the loop go out in one write. No task runs while nothing is in flight, and one timer serves all
+the deadlines.
 """
 
 import asyncio
 import weakref
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from redis import exceptions as errors
 
+from .._loops import Keeper
 from ._faults import Lost, Outage, broken, overdue
-from ._interface import Args
-from ._io import Deadline, Unclaimed
-from ._loops import Keeper
+from ._io import Args, Deadline
 
 _TICK = 0.002
 _MOST_GRACE = 0.25
 
 
+@dataclass(slots=True)
 class _Request:
-    __slots__ = (
-        "claimed",
-        "commands",
-        "due",
-        "future",
-        "graced",
-        "packed",
-        "queued",
-        "replies",
-        "timeout",
-        "unclaimed",
-    )
-
-    def __init__(
-        self,
-        commands: Sequence[Args],
-        packed: list[bytes],
-        deadline: Deadline,
-        future: asyncio.Future[list[Any]],
-        unclaimed: Unclaimed | None,
-    ) -> None:
-        self.commands = commands
-        self.packed = packed
-        self.future = future
-        self.unclaimed = unclaimed
-        self.timeout = deadline.timeout
-        self.queued = monotonic()
-        self.due = deadline.at
-        self.graced = False
-        self.replies: list[Any] = []
-        self.claimed = 0
+    count: int
+    packed: list[bytes]
+    future: asyncio.Future[list[Any]]
+    timeout: float
+    due: float
+    queued: float
+    replies: list[Any]
+    graced: bool = False
 
     def fail(self, fault: Exception) -> None:
         """Gives the caller the replies so far, and the fault for the rest."""
         if not self.future.done():
-            self.claimed = len(self.replies)
-            self.future.set_result(self.replies + [fault] * (len(self.commands) - self.claimed))
-
-    def disown(self, start: int, end: int) -> None:
-        if self.unclaimed is not None:
-            self.unclaimed(self.commands[start:end], self.replies[start:end])
+            self.future.set_result(self.replies + [fault] * (self.count - len(self.replies)))
 
 
 _NEVER = float("inf")
@@ -88,9 +61,7 @@ class Multiplex:
         self._fires = _NEVER
         weakref.finalize(self, keeper.soon, keeper.abandoned, connection)
 
-    async def exchange(
-        self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed | None = None
-    ) -> list[Any]:
+    async def exchange(self, commands: Sequence[Args], deadline: Deadline) -> list[Any]:
         if self._dead or self.keeper.loop is not asyncio.get_running_loop():
             return [Lost("the connection is closed")] * len(commands)
         try:
@@ -100,8 +71,10 @@ class Multiplex:
                 packed = self._connection.pack_commands(commands)
         except Exception as error:
             return [error] * len(commands)
-        future = self.keeper.loop.create_future()
-        request = _Request(commands, packed, deadline, future, unclaimed)
+        future: asyncio.Future[list[Any]] = self.keeper.loop.create_future()
+        request = _Request(
+            len(commands), packed, future, deadline.timeout, deadline.at, monotonic(), []
+        )
         self._unsent.append(request)
         if request.due < self._fires:
             self._arm(request.due)
@@ -110,12 +83,7 @@ class Multiplex:
             pump = self.keeper.spawn(self._pump())
             self._pumps.add(pump)
             pump.add_done_callback(self._pumped)
-        try:
-            return await request.future
-        except asyncio.CancelledError:
-            if not future.cancelled():
-                request.disown(0, request.claimed)
-            raise
+        return await future
 
     def retire(self) -> None:
         """Closes once no caller waits."""
@@ -130,6 +98,9 @@ class Multiplex:
             await asyncio.wait([self.closed])
         else:
             self.keeper.soon(self._abort, fault)
+
+    def abandon(self) -> None:
+        """The connection stays with its keeper, which never closes that of another process."""
 
     async def _pump(self) -> None:
         """Writes what is queued, then reads until nothing is owed, unless another pump does."""
@@ -173,12 +144,9 @@ class Multiplex:
             self._heard = monotonic()
             request = sent[0]
             request.replies.append(reply)
-            if (count := len(request.replies)) == len(request.commands):
+            if len(request.replies) == request.count:
                 sent.popleft()
-                if request.future.done():
-                    request.disown(request.claimed, count)
-                else:
-                    request.claimed = count
+                if not request.future.done():
                     request.future.set_result(request.replies)
 
     def _pumped(self, pump: asyncio.Task[None]) -> None:

@@ -5,49 +5,36 @@ from collections.abc import Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from redis.exceptions import AskError
-
 from .._errors import ShieldError
-from ._io import Deadline, Io, Job, Node, Shared
-from ._settings import Settings
+from ._endpoint import Endpoint
+from ._io import Deadline, Io, Node, Shared
+from ._routes import Routes
 
 _selected: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 """The database of each single-connection client that was asked, for forked children."""
 
 
-class Standalone:
+class Standalone(Routes):
     def __init__(self, client: Any, io: Io) -> None:
         self._client = client
         self._io = io
-        self._settings = Settings.of(client.connection_pool)
+        self._endpoint = Endpoint.of(client.connection_pool)
         self._database: int | None = None
         self._asking: Shared[int] = Shared(io)
-        self._node = io.node("", self._locate, self._settings.max_connections)
-
-    def slot(self, key: str) -> int:
-        return 0
+        self._node = io.node("", self._locate, self._endpoint.max_connections)
 
     def known(self, key: str) -> Node | None:
         return self._node
 
-    async def discover(self, deadline: Deadline) -> None:
-        pass
-
-    def redirect(self, source: Node, error: AskError) -> Node | None:
-        return None
-
-    def suspect(self) -> Job[object] | None:
-        return None
-
     def nodes(self) -> Iterable[Node]:
         return [self._node]
 
-    async def _locate(self, deadline: Deadline) -> Settings:
+    async def _locate(self, deadline: Deadline) -> Endpoint:
         if self._database is None:
             if self._client.connection is None:
-                return self._settings
+                return self._endpoint
             self._database = await self._asking.get(self._ask_database, deadline)
-        return self._settings.but(db=self._database)
+        return self._endpoint.but(db=self._database)
 
     async def _ask_database(self) -> int:
         """A single-connection client may have sent SELECT, and only its connection knows.
@@ -56,7 +43,7 @@ class Standalone:
         """
         client = self._client
         if getattr(client.connection, "pid", os.getpid()) == os.getpid():
-            _selected[client] = int((await self._io.resolved(client.client_info()))["db"])
+            _selected[client] = int((await self._io.runtime.call(client.client_info))["db"])
         elif client not in _selected:
             raise ShieldError(
                 "this single_connection_client belongs to the parent process, so its database"

@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Collection, Coroutine, Sequence
 from time import monotonic
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-from ._interface import Args
-from ._io import Deadline, Job, Locate, Shared, Unclaimed, join
-from ._loops import keeper
+from .._loops import keeper
+from .._runtime import Runtime, Tasks
+from ._endpoint import Endpoint
+from ._io import Args, Deadline, Job, Locate, Shared, join
 from ._multiplex import Multiplex
-from ._settings import Settings
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ _STALL = 0.01
 
 
 class _Node:
-    def __init__(self, io: "Tasks", name: str, locate: Locate) -> None:
+    def __init__(self, io: "TaskIo", name: str, locate: Locate) -> None:
         self.name = name
         self.locate = locate
         self._io = io
@@ -28,7 +28,7 @@ class _Node:
         self._opening: Shared[Multiplex] = Shared(io)
 
     async def exchange(
-        self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed, fresh: bool
+        self, commands: Sequence[Args], deadline: Deadline, fresh: bool
     ) -> list[Any]:
         wire = self._wires.get(asyncio.get_running_loop())
         if wire is None or wire.retired:
@@ -36,7 +36,7 @@ class _Node:
                 wire = await self._opening.get(self._open, deadline)
             except Exception as error:
                 return [error] * len(commands)
-        return await wire.exchange(commands, deadline, unclaimed)
+        return await wire.exchange(commands, deadline)
 
     def retire(self) -> None:
         wires, self._wires = self._wires, {}
@@ -49,10 +49,6 @@ class _Node:
         if wire is not None:
             await asyncio.wait([wire.closed])
 
-    def abandon(self) -> None:
-        """The connections stay with their keeper, which never closes those of another process."""
-        self._wires.clear()
-
     async def _open(self) -> Multiplex:
         deadline = Deadline(self._io.timeout)
         wire = await self._io.connect(await self.locate(deadline), deadline)
@@ -62,7 +58,9 @@ class _Node:
         return wire
 
 
-class Tasks:
+class TaskIo:
+    runtime: Runtime = Tasks()
+
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self._jobs: set[asyncio.Task[Any]] = set()
@@ -70,11 +68,11 @@ class Tasks:
     def node(self, name: str, locate: Locate, max_connections: int) -> _Node:
         return _Node(self, name, locate)
 
-    async def connect(self, settings: Settings, deadline: Deadline) -> Multiplex:
+    async def connect(self, endpoint: Endpoint, deadline: Deadline) -> Multiplex:
         # redis-py's own timeouts would blame the server for a blocked event loop.
-        owner, connection = keeper(), settings.connection(None)
+        owner, connection = keeper(), endpoint.connection(None)
         owner.connections.add(connection)
-        job = self.spawn(settings.connect(connection))
+        job = self.spawn(endpoint.connect(connection))
         try:
             await join(self, job, deadline)
         except BaseException:
@@ -89,9 +87,6 @@ class Tasks:
         self._jobs.add(job)
         job.add_done_callback(self._jobs.discard)
         return job
-
-    def can_join(self, job: Job[Any]) -> bool:
-        return cast(asyncio.Task[Any], job).get_loop() is asyncio.get_running_loop()
 
     async def wait(self, jobs: Collection[Job[Any]], deadline: Deadline | None) -> bool:
         """Moves the deadline back by the time that the event loop was blocked."""
@@ -122,17 +117,8 @@ class Tasks:
                 deadline.at += stall
         return True
 
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-
-    async def returned(self, value: object) -> Any:
-        return value
-
-    async def resolved(self, returned: Any) -> Any:
-        return await returned
-
     async def close(self) -> None:
-        if jobs := [job for job in list(self._jobs) if self.can_join(job)]:
+        if jobs := [job for job in list(self._jobs) if job.get_loop() is self.runtime.loop()]:
             for job in jobs:
                 job.cancel()
             await asyncio.wait(jobs)

@@ -5,7 +5,6 @@ that the caller waits for. gevent may patch the standard library after this modu
 whatever waits is made or looked up when it is needed, and nothing waits while it holds a lock.
 """
 
-import contextvars
 import threading
 import time
 import weakref
@@ -17,10 +16,10 @@ from typing import Any, TypeVar, cast
 
 from redis import exceptions as errors
 
+from .._runtime import Runtime, Threads, finish
+from ._endpoint import Endpoint
 from ._faults import Late, Outage, broken, caused, overdue
-from ._interface import Args
-from ._io import Deadline, Job, Locate, Unclaimed, join
-from ._settings import Settings
+from ._io import Args, Deadline, Job, Locate, join
 
 T = TypeVar("T")
 
@@ -32,13 +31,13 @@ def _refuse_to_reconnect(connection: object) -> None:
 
 
 class _Wire:
-    def __init__(self, settings: Settings, timeout: float) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self._timeout = timeout
-        self._connection = connection = settings.connection(timeout)
+        self._connection = connection = endpoint.connection(timeout)
         self.closed = False
         self.era = 0
         try:
-            settings.connect(connection)
+            endpoint.connect(connection)
         except BaseException:
             self.shut()
             raise
@@ -46,15 +45,7 @@ class _Wire:
         connection.redis_connect_func = _refuse_to_reconnect
 
     async def exchange(self, commands: Sequence[Args], deadline: Deadline) -> list[Any]:
-        replies = self.talk(commands, len(commands), deadline)
-        if missing := len(commands) - len(replies):
-            self.shut()
-            replies += [Late(deadline.timeout)] * missing
-        return replies
-
-    def talk(self, commands: Sequence[Args], count: int, deadline: Deadline) -> list[Any]:
-        """Sends the commands and reads `count` replies, or fewer if the deadline passes."""
-        connection = self._connection
+        connection, count = self._connection, len(commands)
         replies: list[Any] = []
         try:
             if len(commands) == 1:
@@ -71,7 +62,7 @@ class _Wire:
                 if abs(left - self._timeout) > _SLACK and not connection.can_read(
                     max(left, _SLACK)
                 ):
-                    break
+                    raise Late(deadline.timeout)
                 try:
                     replies.append(connection.read_response())
                 except errors.ResponseError as error:
@@ -97,6 +88,9 @@ class _Wire:
     async def close(self) -> None:
         self.shut()
 
+    # In another process than its own, a redis-py connection closes only its descriptor.
+    abandon = shut
+
 
 def _shut_all(wires: list[_Wire]) -> None:
     with suppress(IndexError):
@@ -107,7 +101,7 @@ def _shut_all(wires: list[_Wire]) -> None:
 class _Pool:
     """Each caller holds one of `size` places, with an open connection or the right to open one."""
 
-    def __init__(self, io: "Threads", name: str, locate: Locate, size: int) -> None:
+    def __init__(self, io: "ThreadIo", name: str, locate: Locate, size: int) -> None:
         self.name = name
         self.locate = locate
         self._io = io
@@ -121,7 +115,7 @@ class _Pool:
         weakref.finalize(self, _shut_all, self._idle)
 
     async def exchange(
-        self, commands: Sequence[Args], deadline: Deadline, unclaimed: Unclaimed, fresh: bool
+        self, commands: Sequence[Args], deadline: Deadline, fresh: bool
     ) -> list[Any]:
         count, queued = len(commands), False
         try:
@@ -144,16 +138,14 @@ class _Pool:
         except Exception as error:
             return [error] * count
         try:
-            replies = wire.talk(commands, count, deadline)
+            replies = await wire.exchange(commands, deadline)
         except BaseException:
             self._give(None)
             raise
-        if missing := count - len(replies):
-            self._io.spawn(self._drain(wire, commands[-missing:], deadline, unclaimed))
-            return (
-                replies + [self._overdue(deadline) if queued else Late(deadline.timeout)] * missing
-            )
         self._finish(wire, replies[-1])
+        if queued and isinstance(replies[-1], Late):
+            fault = self._overdue(deadline)
+            return [fault if isinstance(reply, Late) else reply for reply in replies]
         return replies
 
     def retire(self) -> None:
@@ -166,10 +158,6 @@ class _Pool:
 
     async def close(self) -> None:
         self.retire()
-
-    def abandon(self) -> None:
-        """In another process than its own, a redis-py connection closes only its descriptor."""
-        _shut_all(self._idle)
 
     def _overdue(self, deadline: Deadline) -> Exception:
         return overdue(deadline.timeout, time.monotonic() - self._heard)
@@ -188,9 +176,9 @@ class _Pool:
         """Opens a connection in the caller's place. If this raises, the place is given back."""
 
         async def connect() -> _Wire:
-            settings = await self.locate(Deadline(self._io.timeout))
+            endpoint = await self.locate(Deadline(self._io.timeout))
             era = self._era
-            wire = _Wire(settings, self._io.timeout)
+            wire = _Wire(endpoint, self._io.timeout)
             wire.era, self._silent = era, False
             return wire
 
@@ -203,26 +191,13 @@ class _Pool:
             job.add_done_callback(lambda _: self._give(None if job.exception() else job.result()))
             raise
 
-    async def _drain(
-        self, wire: _Wire, commands: Sequence[Args], missed: Deadline, unclaimed: Unclaimed
-    ) -> None:
-        """Reads what a caller in a hurry left. To close the connection would end others' leases."""
-        rest = Deadline(self._io.timeout - missed.timeout)
-        replies = wire.talk((), len(commands), rest)
-        if len(replies) < len(commands):
-            wire.shut()
-            self._finish(wire, Late(self._io.timeout))
-        else:
-            self._finish(wire, replies[-1])
-            unclaimed(commands, replies)
-
     def _finish(self, wire: _Wire, last_reply: object) -> None:
         if not wire.closed:
             self._heard = time.monotonic()
             # The address may lead to the new primary by now.
             if isinstance(last_reply, errors.ReadOnlyError):
                 wire.shut()
-        elif isinstance(last_reply, Late):
+        elif isinstance(last_reply, Late) and last_reply.timeout >= self._io.timeout:
             self._silent = True
         self._give(wire)
 
@@ -245,16 +220,18 @@ class _Pool:
                 return
 
 
-class Threads:
+class ThreadIo:
+    runtime: Runtime = Threads()
+
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
 
     def node(self, name: str, locate: Locate, max_connections: int) -> _Pool:
         return _Pool(self, name, locate, max_connections)
 
-    async def connect(self, settings: Settings, deadline: Deadline) -> _Wire:
+    async def connect(self, endpoint: Endpoint, deadline: Deadline) -> _Wire:
         async def connect() -> _Wire:
-            return _Wire(settings, self.timeout)
+            return _Wire(endpoint, self.timeout)
 
         job = self.spawn(connect())
         try:
@@ -266,39 +243,21 @@ class Threads:
     def spawn(self, work: Coroutine[Any, Any, T]) -> futures.Future[T]:
         job: futures.Future[T] = futures.Future()
 
-        def run() -> None:
+        async def run() -> None:
             try:
-                work.send(None)
-            except StopIteration as stop:
-                job.set_result(stop.value)
+                job.set_result(await work)
             except BaseException as error:
                 job.set_exception(error)
 
-        context = contextvars.copy_context()
-        thread = threading.Thread(target=context.run, args=(run,), name="cacheshield", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:
-            # No thread can start while the interpreter exits, when a shield may yet be closed.
-            run()
+        if self.runtime.spawn(run()) is None:
+            # A shield may yet be used and closed while the interpreter exits.
+            finish(run())
         return job
-
-    def can_join(self, job: Job[Any]) -> bool:
-        return True
 
     async def wait(self, jobs: Collection[Job[Any]], deadline: Deadline | None) -> bool:
         timeout = None if deadline is None else max(deadline.left(), 0)
         pending = cast(Collection[futures.Future[Any]], jobs)
         return bool(futures.wait(pending, timeout, futures.FIRST_COMPLETED).done)
-
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)  # noqa: ASYNC251
-
-    def returned(self, value: object) -> Any:
-        return value
-
-    async def resolved(self, returned: Any) -> Any:
-        return returned
 
     async def close(self) -> None:
         """A thread can't be ended, but each ends by its sockets' timeouts."""

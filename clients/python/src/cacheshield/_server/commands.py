@@ -3,36 +3,43 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
 
-from .._link import Args
+from .._link import Args, Command
 from .._policy import Life, Percent, Read
-from .._store import Fill, Invalidation, WireItem
-
-
-class Command(NamedTuple):
-    key: str
-    """What the command is routed by, with its prefix."""
-    args: Args
+from .._store import Build, Fill, Invalidation, WireItem
 
 
 class Commands:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
 
-    def read(self, key: str, read: Read) -> Command:
+    def read(self, key: str, options: Args) -> Command:
         key = self.prefix + key
-        return Command(key, ("CACHE.GETLOCK", key, *_read_options(read)))
+        return Command(key, (b"CACHE.GETLOCK", key, *options))
 
-    def guarded_read(self, key: str, read: Read, name: str, item: WireItem) -> Command:
-        return self._on("CACHE.GETGUARD", key, self.prefix + name, item, *_read_options(read))
+    def guarded_read(self, key: str, name: str, item: WireItem, options: Args) -> Command:
+        return self._on("CACHE.GETGUARD", key, self.prefix + name, item, *options)
 
-    def batch_read(self, keys: Sequence[str], read: Read) -> Command:
+    def batch_read(self, keys: Sequence[str], options: Args) -> Command:
         names = [self.prefix + key for key in keys]
-        return Command(names[0], ("CACHE.MGETLOCK", len(names), *names, *_read_options(read)))
+        return Command(names[0], ("CACHE.MGETLOCK", len(names), *names, *options))
 
-    def blocking(self, read: Command, seconds: float) -> Args:
-        return (*read.args, b"WAIT", _time(max(seconds, 0.001)))
+    def ticketed(
+        self, read: Read, load: bytes | None, left: float, inbox: bytes, ticket: int
+    ) -> Args:
+        """The options of a read that waits in an inbox. `load` names a batch's one query."""
+        options = _read_options(read, True) + _one_load(read, load)
+        return (*options, b"DEADLINE", b"%dms" % (left * 1000 + 1), b"INBOX", inbox, b"%d" % ticket)
+
+    def hinted(self, read: Read, load: bytes | None) -> Args:
+        """The options of a read whose caller follows the server's hints."""
+        return _read_options(read, False) + _one_load(read, load)
+
+    def read_inbox(self, inbox: bytes) -> Args:
+        return ("CACHE.INBOX", inbox)
+
+    def withdraw(self, key: str, inbox: bytes, tickets: range) -> Command:
+        return Command(self.prefix + key, ("CACHE.WITHDRAW", inbox, tickets.start, len(tickets)))
 
     def peek(self, key: str, fresh: bool) -> Command:
         return self._on("CACHE.GET", key, *[b"FRESH"] * fresh)
@@ -43,17 +50,9 @@ class Commands:
             return self._on("CACHE.SETNULL", key, *options)
         return self._on("CACHE.SETJ", key, fill.data, *options)
 
-    def release(self, key: str, token: bytes, backoff: float = 0) -> Command:
-        return self._on("CACHE.RELEASE", key, token, *_option(b"BACKOFF", backoff or None))
-
-    def releases_after(self, read: Args, reply: Any) -> list[Command]:
-        """What gives up the leases in the reply to a command, if that was a read."""
-        if read[0] == "CACHE.MGETLOCK":
-            replies = list(zip(read[2:], reply, strict=False))
-        else:
-            replies = [(read[1], reply)] * (read[0] in ("CACHE.GETLOCK", "CACHE.GETGUARD"))
-        grants = ((str(key).removeprefix(self.prefix), fields[2]) for key, fields in replies)
-        return [self.release(key, token) for key, token in grants if token is not None]
+    def release(self, key: str, token: bytes, backoff: float, passing: float) -> Command:
+        options = _option(b"BACKOFF", backoff or None) + _option(b"PASS", passing or None)
+        return self._on("CACHE.RELEASE", key, token, *options)
 
     def extend(self, key: str, token: bytes, lease: float) -> Command:
         return self._on("CACHE.EXTEND", key, token, _time(lease))
@@ -67,17 +66,23 @@ class Commands:
             *(() if request.if_equal is None else (b"IFEQ", request.if_equal)),
         )
 
-    def describe(self, key: str) -> Command:
-        return self._on("CACHE.INFO", key)
-
     def add_items(self, name: str, items: Sequence[WireItem]) -> Command:
         return self._on("CACHE.BF.MADD", name, *items)
 
     def check_items(self, name: str, items: Sequence[WireItem]) -> Command:
         return self._on("CACHE.BF.CHECK", name, *items)
 
-    def begin_build(self, name: str, error_rate: float, capacity: int, timeout: float) -> Command:
-        return self._on("CACHE.BF.BEGIN", name, error_rate, capacity, b"TIMEOUT", _time(timeout))
+    def begin_build(self, build: Build, inbox: bytes | None) -> Command:
+        return self._on(
+            "CACHE.BF.BEGIN",
+            *(build.name, build.error_rate, build.capacity, b"NX"),
+            *_option(b"TIMEOUT", build.timeout),
+            *_option(b"OLDER", build.every),
+            *(() if inbox is None else (b"INBOX", inbox)),
+        )
+
+    def abort_build(self, name: str, token: bytes) -> Command:
+        return self._on("CACHE.BF.ABORT", name, token)
 
     def commit_build(self, name: str, token: bytes) -> Command:
         return self._on("CACHE.BF.COMMIT", name, token)
@@ -98,15 +103,21 @@ def _option(word: bytes, seconds: float | None) -> Args:
 
 
 @lru_cache(256)
-def _read_options(read: Read) -> Args:
+def _read_options(read: Read, ticketed: bool) -> Args:
     return (
-        *[b"AUTORELEASE"] * read.autorelease,
+        *[b"AUTORELEASE"] * (read.autorelease and not ticketed),
+        *[b"WAIT", b"0"] * (read.refresh and ticketed),
+        *[b"QUEUE"] * (read.limit is not None and ticketed and not read.refresh),
         *[b"FRESH"] * read.fresh,
         *[b"REFRESH"] * read.refresh,
         *_option(b"LEASE", read.lease),
         *(() if read.beta is None else (b"BETA", read.beta)),
         *(() if read.limit is None else (b"LIMIT", *read.limit)),
     )
+
+
+def _one_load(read: Read, load: bytes | None) -> Args:
+    return () if load is None or read.limit is None else (b"ONELOAD", load)
 
 
 def _life(life: Life) -> Args:

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 from .._errors import UnavailableError
-from .._store import WireItem
+from .._store import Build, WireItem
 from .commands import Commands
+from .inbox import Inboxes
 from .sender import Sender
 
 _ITEMS_AT_ONCE = 500
 
 
 class ServerFilters:
-    def __init__(self, sender: Sender, commands: Commands) -> None:
+    def __init__(self, sender: Sender, commands: Commands, inboxes: Inboxes) -> None:
+        self._inboxes = inboxes
         self._sender = sender
         self._commands = commands
 
@@ -25,21 +27,26 @@ class ServerFilters:
         for at in range(0, len(items), _ITEMS_AT_ONCE):
             check = self._commands.check_items(name, items[at : at + _ITEMS_AT_ONCE])
             try:
-                if not self._sender.admits(check):
+                if not self._sender.admits(name):
                     break
                 rejected += [not passes for passes in await self._sender.send(check)]
             except UnavailableError:
                 break
         return rejected + [False] * (len(items) - len(rejected))
 
-    async def is_trusted(self, name: str) -> bool:
-        info = await self._sender.send(self._commands.describe(name)) or {}
-        fields = info if isinstance(info, dict) else dict(zip(info[::2], info[1::2], strict=True))
-        return fields.get(b"state") == b"trusted"
+    async def begin(self, build: Build) -> bytes | None:
+        inbox = self._inboxes.current()
+        owner = inbox.id if await inbox.open(build.name, build.timeout) else None
+        try:
+            token = await self._sender.send(self._commands.begin_build(build, owner))
+        except Exception as error:
+            if "no such inbox" not in str(error):
+                raise
+            token = await self._sender.send(self._commands.begin_build(build, None))
+        return None if token is None else bytes(token)
 
-    async def begin(self, name: str, error_rate: float, capacity: int, timeout: float) -> bytes:
-        begin = self._commands.begin_build(name, error_rate, capacity, timeout)
-        return bytes(await self._sender.send(begin))
+    async def abort(self, name: str, token: bytes) -> None:
+        await self._sender.send(self._commands.abort_build(name, token))
 
     async def commit(self, name: str, token: bytes) -> bool:
         return bool(await self._sender.send(self._commands.commit_build(name, token)))

@@ -1,91 +1,185 @@
-"""The reads that never block."""
+"""The reads. None blocks: one that has to wait gets its answer through the inbox."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._call import DOWN, FAILED, RESHUFFLE, Call, Grant, Reply
+from .._call import BUSY, DOWN, FULL, NOINBOX, PENDING, Call, Grant, Reply
 from .._errors import UnavailableError
-from .._link import Link
-from .commands import Command, Commands
-from .sender import Sender, is_full
+from .._link import Args, Link
+from .._runtime import Runtime
+from .commands import Commands
+from .inbox import Inbox, Inboxes
+from .sender import Sender
 
 _KEYS_AT_ONCE = 500
+_NOTICE = 0.05
+"""The time that an inbox's reader gets to notice that the server has closed it."""
 
 
 class Reads:
-    def __init__(self, link: Link, sender: Sender, commands: Commands) -> None:
+    def __init__(
+        self, link: Link, sender: Sender, commands: Commands, inboxes: Inboxes, runtime: Runtime
+    ) -> None:
         self._link = link
         self._sender = sender
         self._commands = commands
+        self._inbox = inboxes.current
+        self._runtime = runtime
 
     def guards(self, call: Call, key: str) -> bool:
         guard = call.policy.guard
         return guard is not None and not call.batch and self._slot(key) == self._slot(guard.filter)
 
-    def command(self, call: Call, key: str) -> Command:
-        guard = call.policy.guard
-        if guard is not None and self.guards(call, key):
-            return self._commands.guarded_read(key, call.read, guard.filter, call.guarded_item(key))
-        return self._commands.read(key, call.read)
-
     async def one(self, call: Call, key: str) -> Reply:
-        command = self.command(call, key)
-        if not self._sender.admits(command):
-            return Reply(DOWN)
-        try:
-            return accept(call, key, await self._sender.send(command, call.policy.timeout))
-        except UnavailableError:
-            return Reply(DOWN)
+        reply = await self._ask_one(call, key)
+        if reply.state == NOINBOX:
+            return (await self._with_inbox(call, {key: reply}))[key]
+        return reply
 
     async def many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
-        slots = defaultdict(list)
-        for key in keys:
-            slots[self._slot(key)].append(key)
-        batches = [
-            group[at : at + _KEYS_AT_ONCE]
-            for group in slots.values()
-            for at in range(0, len(group), _KEYS_AT_ONCE)
-        ]
-        return dict.fromkeys(keys, Reply(DOWN)) | await self._batches(call, batches)
+        replies = await self._with_inbox(call, await self._ask_many(call, keys))
+        # The grants that were delivered meanwhile belong in the same load.
+        return replies | await self._collect(call, 0)
+
+    async def wait(self, call: Call, timeout: float) -> dict[str, Reply]:
+        # A batch can't use a lease that is delivered while its loader waits here, perhaps for it.
+        for load in call.enclosing():
+            self.withdraw(load.call)
+        return await self._collect(call, timeout)
+
+    def withdraw(self, call: Call) -> None:
+        if call.tickets:
+            inbox = self._inbox()
+            inbox.withdraw(inbox.tickets.recall(call))
 
     async def peek(self, keys: Sequence[str], fresh: bool, timeout: float) -> dict[str, Reply]:
-        commands = {key: self._commands.peek(key, fresh) for key in keys}
-        asked = {key: command for key, command in commands.items() if self._sender.admits(command)}
-        replies = dict.fromkeys(keys, Reply(DOWN))
+        asked = {k: self._commands.peek(k, fresh) for k in keys if self._sender.admits(k)}
         answers = await self._sender.send_all(list(asked.values()), timeout)
-        for key, answer in zip(asked, answers, strict=True):
-            if not isinstance(answer, Exception):
-                replies[key] = Reply._make(answer[:4])
-            elif not isinstance(answer, UnavailableError):
-                raise answer
+        _raise_refusal(answers)
+        found = zip(asked, answers, strict=True)
+        return {key: Reply._make(a[:4]) for key, a in found if not isinstance(a, Exception)}
+
+    async def _with_inbox(self, call: Call, replies: dict[str, Reply]) -> dict[str, Reply]:
+        """Reads again the keys that answered `noinbox`: with an open inbox, or else without one."""
+        inbox, attempt = self._inbox(), 0
+        while keys := [key for key, reply in replies.items() if reply.state == NOINBOX]:
+            if attempt == 1:
+                await self._runtime.sleep(_NOTICE)
+            for key in self._one_a_primary(keys):
+                if attempt < 2:
+                    await inbox.open(key, call.remaining())
+                else:
+                    inbox.do_without(key)
+            if not call.remaining():
+                raise call.expired(keys[0])
+            attempt += 1
+            if call.batch:
+                replies |= await self._ask_many(call, keys)
+            else:
+                replies[keys[0]] = await self._ask_one(call, keys[0])
         return replies
 
-    async def _batches(self, call: Call, batches: list[list[str]]) -> dict[str, Reply]:
-        commands = [(batch, self._commands.batch_read(batch, call.read)) for batch in batches]
-        commands = [each for each in commands if self._sender.admits(each[1])]
-        answers = await self._sender.send_all([c for _, c in commands], call.policy.timeout)
-        replies, singly, refusal = {}, [], None
-        for (batch, _), answer in zip(commands, answers, strict=True):
-            if not isinstance(answer, Exception):
-                for key, fields in zip(batch, answer, strict=True):
-                    replies[key] = accept(call, key, fields)
-            elif is_full(answer) and len(batch) > 1:
-                # One miss fails a whole batch, though the server would serve its hits.
-                singly += [[key] for key in batch]
-            elif not isinstance(answer, UnavailableError):
-                refusal = answer
-        # Only now are the other batches' tokens on record, to be released.
-        if refusal is not None:
-            raise refusal
-        return replies | await self._batches(call, singly) if singly else replies
+    async def _ask_one(self, call: Call, key: str) -> Reply:
+        if not self._sender.admits(key):
+            return Reply(DOWN)
+        inbox, guard = self._inbox(), call.policy.guard
+        if call.read.beta is not None:
+            # An early refresh is granted only to an open inbox, and a hit never asks for one.
+            await inbox.open(key, call.remaining())
+        try:
+            options = self._options(call, inbox, (key,))
+            if guard is not None and self.guards(call, key):
+                item = call.guarded_item(key)
+                command = self._commands.guarded_read(key, guard.filter, item, options)
+            else:
+                command = self._commands.read(key, options)
+            return _accept(call, inbox, key, await self._sender.send(command, call.policy.timeout))
+        except BaseException as error:
+            self.withdraw(call)
+            call.tickets.clear()
+            if isinstance(error, UnavailableError):
+                return Reply(DOWN)
+            raise
+
+    async def _ask_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
+        inbox, slots = self._inbox(), defaultdict(list)
+        for key in keys:
+            slots[self._slot(key)].append(key)
+        groups = [group for group in slots.values() if self._sender.admits(group[0])]
+        if call.read.beta is not None:
+            for key in self._one_a_primary([group[0] for group in groups]):
+                await inbox.open(key, call.remaining())
+        batches = [
+            group[at : at + _KEYS_AT_ONCE]
+            for group in groups
+            for at in range(0, len(group), _KEYS_AT_ONCE)
+        ]
+        commands = [
+            self._commands.batch_read(batch, self._options(call, inbox, batch)) for batch in batches
+        ]
+        outcomes = await self._sender.send_all(commands, call.policy.timeout)
+        answers: dict[str, Any] = {}
+        lost: dict[str, int] = {}
+        for batch, outcome in zip(batches, outcomes, strict=True):
+            if isinstance(outcome, Exception):
+                lost |= {key: call.tickets.pop(key) for key in batch if key in call.tickets}
+            else:
+                answers |= dict(zip(batch, outcome, strict=True))
+        inbox.withdraw(lost)
+        replies = dict.fromkeys(keys, Reply(DOWN)) | self._accept_all(call, answers)
+        _raise_refusal(outcomes)
+        return replies
+
+    def _options(self, call: Call, inbox: Inbox, keys: Sequence[str]) -> Args:
+        load = b"%s:%d" % (inbox.id, call.began) if call.batch else None
+        if not inbox.serves(keys[0]):
+            return self._commands.hinted(call.read, load)
+        ticket = inbox.tickets.issue(call, keys)
+        return self._commands.ticketed(call.read, load, call.remaining(), inbox.id, ticket)
+
+    async def _collect(self, call: Call, timeout: float) -> dict[str, Reply]:
+        return self._accept_all(call, await self._inbox().tickets.collect(call, timeout))
+
+    def _accept_all(self, call: Call, answers: dict[str, Any]) -> dict[str, Reply]:
+        """Each answer is a reply's fields, or an error for that key alone."""
+        inbox, replies, errors = self._inbox(), {}, {}
+        for key, answer in answers.items():
+            if isinstance(answer, Exception):
+                if str(answer) not in errors:
+                    errors[str(answer)] = self._sender.explain_element(key, answer)
+                answer = Reply(DOWN)
+            replies[key] = _accept(call, inbox, key, answer)
+        # Only now are all the tokens on record, to be released.
+        _raise_refusal(errors.values())
+        return replies
+
+    def _one_a_primary(self, keys: Sequence[str]) -> Iterable[str]:
+        return {self._link.primary(self._commands.prefix + key): key for key in keys}.values()
 
     def _slot(self, key: str) -> int:
         return self._link.slot(self._commands.prefix + key)
 
 
-def accept(call: Call, key: str, fields: Sequence[Any]) -> Reply:
+def _accept(call: Call, inbox: Inbox, key: str, fields: Sequence[Any]) -> Reply:
+    """Records what a reply does to the call's tickets and grants."""
     reply = Reply._make(fields[:4])
+    if reply.state == PENDING:
+        return reply
+    ticket = call.tickets.pop(key, None)
     if reply.token is not None:
-        call.grants[key] = Grant(reply)
-    return call.again() if reply.state == FAILED and reply.ms <= RESHUFFLE * 1000 else reply
+        until = call.clock() + (call.read.lease or 0)
+        call.grants[key] = Grant(
+            reply.token, ticket, until if ticket is None else max(until, call.deadline)
+        )
+    elif ticket is not None:
+        inbox.tickets.forget(ticket)
+        if reply.state == BUSY:
+            return Reply(FULL)
+    return reply
+
+
+def _raise_refusal(outcomes: Iterable[object]) -> None:
+    for outcome in outcomes:
+        if isinstance(outcome, Exception) and not isinstance(outcome, UnavailableError):
+            raise outcome

@@ -7,14 +7,8 @@ from .._call import Clock
 from .._config import Config
 from .._errors import ShieldTimeoutError, UnavailableError
 from .._events import log
-from .._link import Crowded, Late, Link, Outage, OutOfMemory
+from .._link import Command, Crowded, Late, Link, Outage, Unwritable, explain
 from .breaker import Breaker
-from .commands import Command
-
-
-def is_full(answer: object) -> bool:
-    """Whether the server refused for memory."""
-    return isinstance(answer, UnavailableError) and isinstance(answer.__cause__, OutOfMemory)
 
 
 class Sender:
@@ -25,9 +19,10 @@ class Sender:
         self._timeout = config.redis_timeout
         self._breaker = Breaker(config.breaker_failures, config.breaker_cooldown, clock)
 
-    def admits(self, command: Command) -> bool:
+    def admits(self, key: str) -> bool:
         """False while the primary's breaker is open, apart from one probe now and then."""
-        return not self._breaker.troubled or self._breaker.admits(self._link.primary(command.key))
+        breaker = self._breaker
+        return not breaker.troubled or breaker.admits(self._link.primary(self._prefix + key))
 
     async def send(self, command: Command, timeout: float | None = None) -> Any:
         """Raises `UnavailableError` in an outage, or `ShieldTimeoutError` after a short timeout."""
@@ -60,6 +55,10 @@ class Sender:
                 self._succeeded(key)
         return answers
 
+    def explain_element(self, key: str, error: Exception) -> Exception:
+        """The error to raise for one that came inside a reply."""
+        return self._explain(self._prefix + key, explain(error, self._timeout), None)
+
     def _succeeded(self, key: str) -> None:
         if self._breaker.succeeded(primary := self._link.primary(key)):
             log.warning("%s is back", _name(primary))
@@ -67,6 +66,9 @@ class Sender:
 
     def _explain(self, key: str, error: Exception, timeout: float | None) -> Exception:
         """The error to raise for one of the link's. An outage counts towards the breaker."""
+        if isinstance(error, Unwritable):
+            # Such a server still serves hits, so its breaker stays closed.
+            self._succeeded(key)
         primary, key = self._link.primary(key), key.removeprefix(self._prefix)
         if isinstance(error, Crowded) and timeout is not None:
             return ShieldTimeoutError(f"no free connection for {key!r} before the timeout")
@@ -78,13 +80,12 @@ class Sender:
         ):
             return ShieldTimeoutError(f"Redis did not answer for {key!r} before the timeout")
         self._report("redis_error", key, error)
-        if not isinstance(error, Outage | OutOfMemory | Crowded):
+        if not isinstance(error, Outage | Unwritable | Crowded):
             return error
-        # A server that is full still serves hits, so its breaker stays closed.
         if isinstance(error, Outage) and self._breaker.failed(primary):
             log.warning("%s is unavailable, so its keys load directly: %s", _name(primary), error)
             self._report("breaker_open", key, error)
-        trouble = "out of memory" if isinstance(error, OutOfMemory) else "unavailable"
+        trouble = "refusing writes" if isinstance(error, Unwritable) else "unavailable"
         explained = UnavailableError(f"Redis is {trouble}: {error}")
         explained.__cause__ = error
         return explained

@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from copy import copy
 from typing import Any, NamedTuple
 
 from redis.exceptions import AskError, MovedError, ReadOnlyError, TryAgainError
 
 from .._errors import ModuleMissingError
 from ._faults import Late, Lost, Outage, caused, explain, is_outage
-from ._interface import Args, Dedicated, Orphan
-from ._io import Deadline, Io, Job, Node, Shared, Wire, ask, outcome
+from ._io import Args, Deadline, Io, Node, Shared, Wire, ask
 from ._routes import Routes
-
-Command = tuple[str, Args]
 
 _MOST_HOPS = 6
 _FIRST_PAUSE = 0.005
@@ -22,6 +18,12 @@ _PROXY = (
     "the server answers PING but closes the connection on CACHE.* commands, as a proxy such as"
     " twemproxy does: connect straight to a server that has loaded libcacheshield.so"
 )
+
+
+class Command(NamedTuple):
+    key: str
+    """What the command is routed by."""
+    args: Args
 
 
 class _Hop(NamedTuple):
@@ -33,35 +35,39 @@ class _Hop(NamedTuple):
     fresh: bool = False
 
 
-class Sender:
-    def __init__(self, io: Io, routes: Routes, orphan: Orphan | None) -> None:
+class Link:
+    def __init__(self, io: Io, routes: Routes) -> None:
+        self.runtime = io.runtime
         self._io = io
         self._routes = routes
-        self._orphan = orphan
         self._probe: Shared[bool] = Shared(io)
 
     def slot(self, key: str) -> int:
+        """0 unless this is a cluster."""
         return self._routes.slot(key)
 
     def primary(self, key: str) -> str:
+        """The name of the key's shard. Empty outside a cluster, and while it is unknown."""
         node = self._routes.known(key)
         return node.name if node else ""
 
     async def send(self, key: str, args: Args, timeout: float) -> Any:
+        """The primary's reply, in RESP2 and never decoded. Its errors are those of `explain`."""
         node = self._routes.known(key)
         if node is None:
-            replies = await self.send_all([(key, args)], timeout)
+            replies = await self.send_all([Command(key, args)], timeout)
         else:
             deadline = Deadline(timeout)
-            replies = await node.exchange((args,), deadline, self._unclaimed, False)
+            replies = await node.exchange((args,), deadline, False)
             if not isinstance(replies[0], Exception):
                 return replies[0]
-            await self._mend(_Hop(node), [(key, args)], replies, deadline)
+            await self._mend(_Hop(node), [Command(key, args)], replies, deadline)
         if isinstance(replies[0], Exception):
             raise replies.pop()
         return replies[0]
 
     async def send_all(self, commands: Sequence[Command], timeout: float) -> list[Any]:
+        """A reply or an exception for each command, in one round trip a primary."""
         deadline = Deadline(timeout)
         replies: list[Any] = await self._find([key for key, _ in commands], deadline)
         groups = defaultdict(list)
@@ -72,27 +78,26 @@ class Sender:
         await self._scatter(hops, commands, replies, deadline)
         return replies
 
-    async def dedicated(self, key: str, timeout: float) -> Dedicated:
-        deadline = Deadline(timeout)
-        (node,) = await self._find([key], deadline)
+    async def find(self, key: str, timeout: float) -> str:
+        """`primary`, after asking the cluster if it is unknown."""
+        (node,) = await self._find([key], Deadline(timeout))
         if isinstance(node, Exception):
             raise node
-        try:
-            wire = await self._io.connect(await node.locate(deadline), deadline)
-        except Exception as error:
-            fault = explain(error, self._io.timeout)
-        else:
-            return _Dedicated(wire, node, self._routes, self._io.timeout)
-        raise fault
+        return node.name
+
+    async def connect(self, primary: str, timeout: float) -> Wire:
+        """A new connection, which the caller closes."""
+        deadline = Deadline(timeout)
+        for node in self._routes.nodes():
+            if node.name == primary:
+                return await self._io.connect(await node.locate(deadline), deadline)
+        raise Outage(f"{primary} is no longer a primary")
 
     async def close(self) -> None:
+        """Closes the shared connections. A later command opens new ones."""
         for node in self._routes.nodes():
             await node.close()
         await self._io.close()
-
-    def abandon(self) -> None:
-        for node in self._routes.nodes():
-            node.abandon()
 
     async def _find(self, keys: Sequence[str], deadline: Deadline) -> list[Node | Exception]:
         nodes = [self._routes.known(key) for key in keys]
@@ -115,49 +120,32 @@ class Sender:
         """Sends each hop the commands at its indexes, all at once, and fills in `replies`."""
         if not hops:
             return
-        (own_hop, own), *others = hops.items()
-        jobs = []
-        try:
-            for hop, group in others:
-                work = self._run(hop, [commands[at] for at in group], deadline.copy())
-                jobs.append((self._io.spawn(work), group))
-            answers = await self._run(own_hop, [commands[at] for at in own], deadline)
-        except BaseException:
-            self._disown(jobs, commands)
-            raise
-        try:
-            for job, _ in jobs:
-                await self._io.wait([job], None)
-        except BaseException:
-            self._unclaimed([commands[at][1] for at in own], answers)
-            self._disown(jobs, commands)
-            raise
-        for at, answer in zip(own, answers, strict=True):
-            replies[at] = answer
-        for job, group in jobs:
-            try:
-                answers = outcome(job)
-            except Outage as error:
-                answers = [error] * len(group)
-            for at, answer in zip(group, answers, strict=True):
-                replies[at] = answer
+        # Each has its own deadline, to which it adds the time that the event loop was blocked.
+        own, *others = (
+            self._run(hop, [commands[at] for at in group], copy(deadline))
+            for hop, group in hops.items()
+        )
+        jobs = [self._io.spawn(work) for work in others]
+        answers = [await own]
+        for job in jobs:
+            await self._io.wait([job], None)
+            answers.append([] if job.cancelled() else job.result())
+        for group, answered in zip(hops.values(), answers, strict=True):
+            for nth, at in enumerate(group):
+                replies[at] = answered[nth] if answered else Outage("the connection was closed")
 
     async def _run(self, hop: _Hop, commands: list[Command], deadline: Deadline) -> list[Any]:
         batch = [args for _, args in commands]
         if hop.asking:
             batch = [each for args in batch for each in (("ASKING",), args)]
-        replies = await hop.node.exchange(batch, deadline, self._unclaimed, hop.fresh)
+        replies = await hop.node.exchange(batch, deadline, hop.fresh)
         if hop.asking:
             # If ASKING was refused, that is why its command failed.
             pairs = zip(replies[::2], replies[1::2], strict=True)
             replies = [
                 a if isinstance(a, Exception) and isinstance(b, Exception) else b for a, b in pairs
             ]
-        try:
-            await self._mend(hop, commands, replies, deadline)
-        except BaseException:
-            self._unclaimed([args for _, args in commands], replies)
-            raise
+        await self._mend(hop, commands, replies, deadline)
         return replies
 
     async def _mend(
@@ -191,7 +179,7 @@ class Sender:
     async def _prepare(self, hop: _Hop, errors: list[Exception], deadline: Deadline) -> None:
         """Waits for what may let a second try succeed."""
         if any(isinstance(error, TryAgainError) for error in errors):
-            await self._io.sleep(max(0, min(_FIRST_PAUSE * 2**hop.number, deadline.left() / 2)))
+            await self.runtime.sleep(max(0, min(_FIRST_PAUSE * 2**hop.number, deadline.left() / 2)))
         elif outage := next(filter(is_outage, errors), None):
             search = self._routes.suspect()
             # A connection that was merely stale is replaced at once.
@@ -222,12 +210,12 @@ class Sender:
         """Whether the other side closes on a harmless command of ours, between two good PINGs."""
 
         async def probe() -> bool:
-            settings = await node.locate(Deadline(self._io.timeout))
-            await ask(self._io, settings, ("PING",))
+            endpoint = await node.locate(Deadline(self._io.timeout))
+            await ask(self._io, endpoint, ("PING",))
             try:
-                await ask(self._io, settings, ("CACHE.INFO", key))
+                await ask(self._io, endpoint, ("CACHE.INFO", key))
             except Lost:
-                await ask(self._io, settings, ("PING",))
+                await ask(self._io, endpoint, ("PING",))
                 return True
             return False
 
@@ -235,38 +223,3 @@ class Sender:
             return await self._probe.get(probe, deadline)
         except Exception:
             return False
-
-    def _disown(
-        self, jobs: list[tuple[Job[list[Any]], list[int]]], commands: Sequence[Command]
-    ) -> None:
-        def ended(batch: list[Args], job: Job[list[Any]]) -> None:
-            with suppress(Outage):
-                self._unclaimed(batch, outcome(job))
-
-        for job, group in jobs:
-            job.add_done_callback(partial(ended, [commands[at][1] for at in group]))
-
-    def _unclaimed(self, batch: Sequence[Args], replies: Sequence[Any]) -> None:
-        for args, reply in zip(batch, replies, strict=True):
-            if self._orphan is not None and not isinstance(reply, Exception):
-                self._orphan(args, reply)
-
-
-class _Dedicated:
-    def __init__(self, wire: Wire, node: Node, routes: Routes, timeout: float) -> None:
-        self._wire = wire
-        self._node = node
-        self._routes = routes
-        self._timeout = timeout
-
-    async def send(self, args: Args, timeout: float) -> Any:
-        (reply,) = await self._wire.exchange((args,), Deadline(timeout))
-        if not isinstance(reply, Exception):
-            return reply
-        if isinstance(reply, AskError):
-            self._routes.redirect(self._node, reply)
-            raise Outage(f"the key has moved: {reply}") from reply
-        raise explain(reply, self._timeout)
-
-    async def close(self) -> None:
-        await self._wire.close()

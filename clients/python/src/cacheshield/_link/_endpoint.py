@@ -23,7 +23,7 @@ _LEFT_OUT = (
 
 
 @dataclass(frozen=True, repr=False)
-class Settings:
+class Endpoint:
     connection_class: Callable[..., Any]
     options: Mapping[str, Any]
     max_connections: int

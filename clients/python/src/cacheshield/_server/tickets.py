@@ -1,0 +1,85 @@
+"""Brings the answers that an inbox delivers to the calls that hold their tickets."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._call import WAIT, Call
+from .._runtime import Runtime
+
+_ASK_AGAIN = (WAIT, None, None, 0)
+
+
+class Tickets:
+    """A ticket is on record from before its read is sent until its wait or its lease is over."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._lock = threading.Lock()
+        self._next = 0
+        self._holders: dict[int, tuple[Call, str]] = {}
+
+    def issue(self, call: Call, keys: Sequence[str]) -> int:
+        """Numbers the keys in order, and returns the first number."""
+        with self._lock:
+            first = self._next
+            for key in keys:
+                self._holders[self._next] = call, key
+                call.tickets[key] = self._next
+                self._next += 1
+        return first
+
+    def forget(self, ticket: int) -> None:
+        with self._lock:
+            self._holders.pop(ticket, None)
+
+    def deliver(self, deliveries: Iterable[tuple[Any, list[int]]]) -> list[int]:
+        """Returns the tickets that were granted a lease that nobody awaits."""
+        unwanted = []
+        with self._lock:
+            for answer, tickets in deliveries:
+                granted = not isinstance(answer, Exception) and answer[2] is not None
+                for ticket in tickets:
+                    if ticket in self._holders:
+                        self._post(ticket, answer, granted)
+                    elif granted:
+                        unwanted.append(ticket)
+        return unwanted
+
+    def lose_all(self) -> None:
+        """Has every call ask again, since a redirect can take a ticket to any primary."""
+        with self._lock:
+            for ticket, (call, _) in list(self._holders.items()):
+                if ticket not in call.mail:
+                    self._post(ticket, _ASK_AGAIN)
+
+    def recall(self, call: Call) -> dict[str, int]:
+        """Takes back the tickets that the call is not using. If it goes on, it asks again."""
+        with self._lock:
+            unused = {
+                key: ticket
+                for key, ticket in call.tickets.copy().items()
+                if self._holders.get(ticket) == (call, key)
+            }
+            for ticket in unused.values():
+                self._post(ticket, _ASK_AGAIN)
+        return unused
+
+    async def collect(self, call: Call, timeout: float) -> dict[str, Any]:
+        """The answers that have come for the call, or else the first within `timeout`."""
+        until = call.clock() + timeout
+        while True:
+            with self._lock:
+                mail, call.mail = call.mail, {}
+                call.bell = bell = self._runtime.flag()
+            answers = {
+                key: a for ticket, (key, a) in mail.items() if call.tickets.get(key) == ticket
+            }
+            if answers or not timeout or not await bell.wait(until - call.clock()):
+                return answers
+
+    def _post(self, ticket: int, answer: Any, granted: bool = False) -> None:
+        call, key = self._holders[ticket] if granted else self._holders.pop(ticket)
+        call.mail[ticket] = key, answer
+        if call.bell is not None:
+            call.bell.set()
