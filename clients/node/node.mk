@@ -21,7 +21,7 @@ lint-node: node-package ## Run tsc and Biome on the Node package
 
 NODE_OLDEST := CACHESHIELD_IOREDIS=ioredis-oldest CACHESHIELD_NODE_REDIS=redis-oldest
 # The scenarios that depend on the client library.
-NODE_OLDEST_FILES := $(addprefix clients/tests/test_,node_setup.py connections.py batches.py)
+NODE_OLDEST_FILES := $(addprefix clients/tests/test_,node_setup.py connections.py batches.py inbox.py)
 # node-redis 5.0 has no keyPrefix, createClientPool or disableClientInfo (which twemproxy needs).
 # Its Sentinel can't be copied, so it polls, and its cluster doesn't announce that it has closed.
 NODE_REDIS_5_LACKS := prefix or pool_waits or proxy or sentinel or (closing_leaves and cluster)
@@ -29,4 +29,4 @@ NODE_OLDEST_CASES := ioredis or (node-redis and not ($(NODE_REDIS_5_LACKS)))
 
 test-node-oldest: build venv node-package ## Test the Node package on the oldest ioredis and node-redis
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(NODE_OLDEST) $(PYTHON) -m pytest \
-		$(NODE_OLDEST_FILES) --quiet -k '$(NODE_OLDEST_CASES)'
+		$(NODE_OLDEST_FILES) $(PARALLEL) --quiet -k '$(NODE_OLDEST_CASES)'

@@ -70,11 +70,11 @@ def raises(error: str) -> str:
 
 
 def waits(run: Run, servers: Standalone, key: str, program: str, **options: Any) -> str:
-    """Runs a program that waits for `key` on a blocked connection, and fills it with 1."""
+    """Runs a program that waits for `key` in its inbox, and fills it with 1."""
     token = servers.hold(key)
     with ThreadPoolExecutor() as threads:
         output = threads.submit(run, program, **options)
-        eventually("it blocks", lambda: output.done() or servers.stat("waiters"))
+        eventually("it waits", lambda: output.done() or servers.stat("waiters"))
         servers("CACHE.SETJ", key, "1", 60, "TOKEN", token)
         return output.result()
 
@@ -192,6 +192,34 @@ def test_a_wait_keeps_the_process_alive_no_longer_than_the_client(
         await close();
     """
     assert waits(run, servers, "k", program) == "1\n"
+
+
+@pytest.mark.parametrize(
+    ("library", "layout"), [("ioredis", "standalone"), ("node-redis", "standalone")]
+)
+def test_a_waiting_call_keeps_the_process_alive_and_an_idle_inbox_does_not(
+    run: Run, servers: Standalone
+) -> None:
+    program = """
+        await client.ping();
+        (client.stream ?? client).unref();
+        console.log(await new Shield(client, { ttl: "1m" }).getOrLoad("k", () => 0));
+    """
+    assert waits(run, servers, "k", program) == "1\n"
+
+
+@on()
+def test_a_filter_is_kept_on_a_client_that_has_just_been_made(
+    run: Run, servers: Standalone
+) -> None:
+    """Its build belongs to an inbox, so the exit of its process ends it."""
+    run("""
+        new Shield(client).keepFilter("ids", () => process.exit(), { capacity: 10 });
+        await sleep(60_000);
+    """)
+    begin = ("CACHE.BF.BEGIN", "ids", 0.01, 10, "NX")
+    assert servers.calls("CACHE.BF.BEGIN") == 1
+    eventually("another build begins", lambda: servers(*begin))
 
 
 @on("cluster")

@@ -2,21 +2,15 @@
 
 import { AsyncLocalStorage } from "node:async_hooks";
 import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "./errors.js";
-import type { Connection } from "./link.js";
+import type { Limit } from "./options.js";
 import type { Policy } from "./policy.js";
-import type { Store } from "./store.js";
 
-type ServerState = "hit" | "stale" | "null" | "miss" | "wait" | "busy" | "failed";
-/** `down` stands for a read that Redis could not answer, and `again` for the `failed` of a `RESHUFFLE`. */
-export type State = ServerState | "down" | "again";
+export type Keys = [string, ...string[]];
 
-/**
- * A backoff, in ms, that only empties the server's queue, so that the newest waiter can go first.
- *
- * The server promotes its longest waiter, who has the least time left. Under steady traffic each would
- * start a load, give up and promote the next, and the key would never fill.
- */
-export const RESHUFFLE = 1;
+type Served = "hit" | "stale" | "null";
+type ServerState = Served | "miss" | "wait" | "busy" | "failed" | "pending" | "noinbox";
+/** `down` is a read that Redis could not answer, and `refused` a `busy` that is final. */
+export type State = ServerState | "down" | "refused";
 
 export interface Reply {
   state: State;
@@ -25,12 +19,18 @@ export interface Reply {
   ms: number;
 }
 
-/** A lease to settle. `line` is the waiting connection that was granted it, if one was. */
+export type Replies = Map<string, Reply>;
+
+/** A lease to fill or release. It has a ticket if it belongs to an inbox. */
 export interface Grant {
   token: Buffer;
-  /** The lease's length, which only a miss tells. */
-  ms: number | undefined;
-  line?: Connection;
+  ticket?: number;
+}
+
+/** Two stores with one client and one prefix hold the same keys. */
+export interface Keyspace {
+  readonly client: object;
+  readonly prefix: string;
 }
 
 export interface LoadContext {
@@ -42,11 +42,10 @@ export type AnyLoader = (keys: string[], context: LoadContext) => unknown;
 
 /** A running loader, as the calls that it makes see it. */
 interface Load {
-  store: Store;
+  call: Call;
   keys: Set<string>;
-  deadline: number;
-  outer: Load | undefined;
-  depth: number;
+  /** The name of the limit in which it holds a place. */
+  place: string | undefined;
   running: boolean;
 }
 
@@ -61,47 +60,55 @@ export function replyOf(state: State, data: Buffer | null = null, ms = 0): Reply
   return { state, data, token: null, ms };
 }
 
+export const DOWN = replyOf("down");
+
 /** Every token that a call receives is in `grants` until it is filled with or released. */
 export class Call {
   readonly began = tick();
   readonly grants = new Map<string, Grant>();
   deadline: number;
+  /** The loader that made this call. */
   outer: Load | undefined;
-  waited = false;
   /** Whether its reads refuse a stale value. */
   fresh: boolean;
-  readonly batch: boolean;
+  /** None if it runs in the place of a loader around it. */
+  limit: Limit | undefined;
 
   constructor(
+    readonly keyspace: Keyspace,
     readonly policy: Policy,
-    private readonly loader?: { load: AnyLoader; batch: boolean },
     readonly signal?: AbortSignal,
+    readonly kind: "single" | "batch" | "refresh" = "single",
+    private readonly loader?: AnyLoader,
   ) {
     const outer = current.getStore();
     // Work that a loader started keeps the loader's context after the load has ended.
     this.outer = outer?.running ? outer : undefined;
-    this.deadline = Math.min(performance.now() + policy.timeout, this.outer?.deadline ?? Infinity);
+    this.deadline = Math.min(
+      performance.now() + policy.timeout,
+      this.outer?.call.deadline ?? Infinity,
+    );
     // The outer load's result is stored as fresh, so it must not be built from a stale value.
     this.fresh = policy.fresh || this.outer !== undefined;
-    this.batch = loader?.batch ?? false;
+    const { limit } = policy;
+    const shares = ({ call, place }: Load) =>
+      place === limit?.name && call.keyspace.client === keyspace.client;
+    this.limit = limit && this.enclosing().some(shares) ? undefined : limit;
+  }
+
+  /** The running loaders that the call is inside. */
+  enclosing(): Load[] {
+    const loads: Load[] = [];
+    for (let load = this.outer; load; load = load.call.outer) if (load.running) loads.push(load);
+    return loads;
   }
 
   remaining(): number {
     return Math.max(0, this.deadline - performance.now());
   }
 
-  /** How many loaders the call is inside. */
-  depth(): number {
-    return this.outer?.depth ?? 0;
-  }
-
-  /** The backoff with which to give up a load that was cut short. */
-  abandonment(): number {
-    return this.waited ? RESHUFFLE : 0;
-  }
-
-  expired(key: string, state: State = "wait"): Error {
-    return state === "busy"
+  expired(key: string, queued = false): Error {
+    return queued
       ? new LimitFullError(`no room to load ${quoted(key)} before the timeout: the limit is full`)
       : new ShieldTimeoutError(`no value for ${quoted(key)} before the timeout`);
   }
@@ -117,36 +124,27 @@ export class Call {
   }
 
   /** Puts the reply's token, if it has one, on record. */
-  accept(key: string, reply: Reply, line?: Connection): Reply {
-    const ms = reply.state === "miss" ? reply.ms : undefined;
-    if (reply.token) this.grants.set(key, { token: reply.token, ms, line });
-    if (reply.state !== "failed" || reply.ms > RESHUFFLE) return reply;
-    // The longer a caller has waited, the later it asks again.
-    return replyOf("again", null, Math.min(100, (this.policy.timeout - this.remaining()) / 50));
+  accept(key: string, reply: Reply, ticket?: number): Reply {
+    if (reply.token) this.grants.set(key, { token: reply.token, ticket });
+    return reply;
   }
 
-  refuseRecursion({ client, prefix }: Store, key: string): void {
-    for (let load = this.outer; load; load = load.outer) {
-      const same = load.store.client === client && load.store.prefix === prefix;
-      if (load.running && same && load.keys.has(key)) {
-        throw new RecursiveLoadError(`the loader of ${quoted(key)} asked for that same key`);
-      }
+  refuseRecursion(keys: string[]): void {
+    const { client, prefix } = this.keyspace;
+    for (const { call, keys: loading } of this.enclosing()) {
+      if (call.keyspace.client !== client || call.keyspace.prefix !== prefix) continue;
+      const key = keys.find((each) => loading.has(each));
+      if (key === undefined) continue;
+      throw new RecursiveLoadError(`the loader of ${quoted(key)} asked for that same key`);
     }
   }
 
-  async runLoader(store: Store, keys: string[], context: LoadContext): Promise<unknown> {
-    const { deadline, outer } = this;
-    const load = {
-      store,
-      keys: new Set(keys),
-      deadline,
-      outer,
-      depth: this.depth() + 1,
-      running: true,
-    };
+  async runLoader(keys: string[], context: LoadContext, leased: boolean): Promise<unknown> {
+    const place = leased ? this.limit?.name : undefined;
+    const load = { call: this, keys: new Set(keys), place, running: true };
     loadsRunning++;
     try {
-      return await current.run(load, this.loader?.load as AnyLoader, [...keys], context);
+      return await current.run(load, this.loader as AnyLoader, [...keys], context);
     } finally {
       load.running = false;
       // While it is enabled, it slows every promise in the process down.
@@ -156,14 +154,14 @@ export class Call {
 
   /** A call of its own, with its own deadline, that takes over these keys' grants. */
   handOver(keys: string[], timeout: number): Call {
-    const heir = new Call({ ...this.policy, guard: undefined }, this.loader);
-    heir.deadline = performance.now() + timeout;
-    heir.outer = undefined;
-    heir.fresh = this.fresh;
+    const call = new Call(this.keyspace, this.policy, undefined, this.kind, this.loader);
+    call.deadline = performance.now() + timeout;
+    call.outer = undefined;
+    call.limit = this.limit;
     for (const key of keys) {
-      heir.grants.set(key, this.grants.get(key) as Grant);
+      call.grants.set(key, this.grants.get(key) as Grant);
       this.grants.delete(key);
     }
-    return heir;
+    return call;
   }
 }

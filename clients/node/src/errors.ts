@@ -15,7 +15,7 @@ export class OriginFailedError extends ShieldError {
   override name = "OriginFailedError";
 }
 
-/** The limit on concurrent loads stayed full until the call's `timeout` passed. */
+/** The limit on concurrent loads has no room for this call before its `timeout`. */
 export class LimitFullError extends ShieldError {
   override name = "LimitFullError";
 }

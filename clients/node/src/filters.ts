@@ -1,22 +1,18 @@
-// Keeping a guard's Bloom filter complete.
-//
-// A rebuild is a load like any other, of a companion key: that key's lease elects the builder, and
-// its remaining life gives the age of the last build. Unlike `BEGIN NX`, a lease passes on as soon
-// as a builder dies, and no caller can start a build between another's commit and its record of it.
+// Keeping a guard's Bloom filter complete. The server elects the builder, and knows the filter's age.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import { BATCH } from "./batches.js";
-import { Call, type Reply } from "./call.js";
-import { type Duration, type Forever, lifetime } from "./durations.js";
-import { quoted, ShieldError } from "./errors.js";
-import { holding } from "./loading.js";
+import { type Duration, type Forever, lifetime, milliseconds } from "./durations.js";
+import { quoted, ShieldError, ShieldTimeoutError } from "./errors.js";
+import type { Log } from "./events.js";
+import { backgroundWrapper } from "./loading.js";
 import type { Item } from "./options.js";
-import { count, itemArg, mustBe, policyOf, refuseUnknown } from "./policy.js";
-import type { Store } from "./store.js";
-import { LATE } from "./timing.js";
-
-const RECORD_LIFE = 3650 * 86_400_000;
+import { type Config, count, itemArg, mustBe, refuseUnknown } from "./policy.js";
+import type { Build, Store } from "./store.js";
+import { LATE, LONGEST_TIMER, within } from "./timing.js";
 
 export type Items = Iterable<Item> | AsyncIterable<Item>;
+export type Scan = () => Items | Promise<Items>;
 
 export interface RebuildOptions {
   /** How many ids the filter is sized for. */
@@ -28,55 +24,92 @@ export interface RebuildOptions {
   timeout?: Duration;
 }
 
-export async function add(store: Store, name: string, items: Items, call?: Call): Promise<void> {
-  if (typeof items === "string" || Buffer.isBuffer(items)) {
-    throw new TypeError("items must be a collection of items, not one string");
-  }
-  const batch: (string | Buffer)[] = [];
-  const flush = async () => {
-    if (call && !call.remaining()) throw call.expired(name);
-    await store.addToFilter(name, batch.splice(0));
-  };
-  for await (const item of items) if (batch.push(itemArg(item)) === BATCH) await flush();
-  if (batch.length > 0) await flush();
+export interface KeepOptions extends RebuildOptions {
+  /** The pause between two looks at the filter. */
+  check?: Duration;
 }
 
-export async function rebuild(
-  store: Store,
-  name: string,
-  scan: () => Items | Promise<Items>,
-  { capacity, errorRate = 0.01, every = "forever", timeout = "1h", ...rest }: RebuildOptions,
-): Promise<boolean> {
+function buildOf(scan: Scan, options: RebuildOptions): Build {
+  const { capacity, errorRate = 0.01, every = "forever", timeout = "1h", ...rest } = options;
   refuseUnknown(rest);
   if (!(errorRate > 0 && errorRate < 1)) {
     throw new RangeError(`errorRate must be between 0 and 1, not ${errorRate}`);
   }
   if (typeof scan !== "function") throw mustBe("scan", "a function", scan);
-  const oldest = lifetime("every", every, 1);
-  const call = new Call(policyOf({}, { jitter: 0, timeout }));
-  const shape = { errorRate, capacity: count("capacity", capacity, 1) };
-  const record = `${name}:built`;
-
-  const build = async () => {
-    const token = await store.beginFilter(name, shape, call.policy.timeout);
-    await add(store, name, await scan(), call);
-    if (!(await store.commitFilter(name, token))) {
-      throw new ShieldError(`the build of ${quoted(name)} timed out or was voided before it ended`);
-    }
+  return {
+    capacity: count("capacity", capacity, 1),
+    errorRate,
+    every: lifetime("every", every, 1),
+    timeout: milliseconds("timeout", timeout, 1),
   };
+}
 
-  const needed = async ({ state, ms }: Reply) =>
-    state !== "hit" || RECORD_LIFE - ms >= oldest || !(await store.isTrusted(name));
+export class Filters {
+  readonly #jobs = new Map<AbortController, Promise<void>>();
 
-  if (!(await needed(await store.get(call, record, false)))) return false;
-  try {
-    const reply = await store.seize(call, record);
-    // Another builder may have finished between the first look and the grant.
-    if (!reply.token || !(await needed(reply))) return false;
-    if ((await holding(store, call, [record], build())) === LATE) throw call.expired(name);
-    await store.fill(call, record, { data: Buffer.from("true"), ttl: RECORD_LIFE }, call.began);
-    return true;
-  } finally {
-    await store.release(call);
+  constructor(
+    private readonly store: Store,
+    private readonly config: Config,
+    private readonly log: Log,
+  ) {}
+
+  async add(name: string, items: Items, signal?: AbortSignal): Promise<void> {
+    if (typeof items === "string" || Buffer.isBuffer(items)) {
+      throw new TypeError("items must be a collection of items, not one string");
+    }
+    const batch: (string | Buffer)[] = [];
+    for await (const item of items) {
+      signal?.throwIfAborted();
+      if (batch.push(itemArg(item)) === BATCH) await this.store.addToFilter(name, batch.splice(0));
+    }
+    if (batch.length > 0) await this.store.addToFilter(name, batch);
+  }
+
+  rebuild(name: string, scan: Scan, options: RebuildOptions): Promise<boolean> {
+    return this.#build(name, scan, buildOf(scan, options));
+  }
+
+  keep(name: string, scan: Scan, { check = "10s", ...options }: KeepOptions): void {
+    const build = buildOf(scan, options);
+    const pause = Math.min(milliseconds("check", check, 1), LONGEST_TIMER);
+    const job = new AbortController();
+    const { signal } = job;
+    const repeat = async () => {
+      while (!signal.aborted) {
+        await this.#build(name, scan, build, signal).catch((error) => {
+          if (!signal.aborted) this.log(`the build of the filter ${quoted(name)} failed`, error);
+        });
+        await sleep(pause, undefined, { signal, ref: false }).catch(() => {});
+      }
+    };
+    this.#jobs.set(job, repeat());
+  }
+
+  /** Ends the jobs, and voids their builds. */
+  async close(): Promise<void> {
+    for (const job of this.#jobs.keys()) job.abort();
+    await Promise.all(this.#jobs.values());
+    this.#jobs.clear();
+  }
+
+  /** A build that has a `job` is in the background, and doesn't keep the process alive. */
+  async #build(name: string, scan: Scan, build: Build, job?: AbortSignal): Promise<boolean> {
+    const token = await this.store.beginFilter(name, build);
+    if (!token) return false;
+    const scanning = new AbortController();
+    try {
+      job?.throwIfAborted();
+      const addAll = async () => this.add(name, await scan(), scanning.signal);
+      const added = job ? backgroundWrapper(this.config)(addAll) : addAll();
+      if ((await within(added, build.timeout, job, !job)) === LATE) {
+        throw new ShieldTimeoutError(`the scan for ${quoted(name)} did not end before the timeout`);
+      }
+      if (await this.store.commitFilter(name, token)) return true;
+      throw new ShieldError(`the build of ${quoted(name)} timed out or was voided before it ended`);
+    } catch (error) {
+      scanning.abort();
+      await this.store.abortFilter(name, token);
+      throw error;
+    }
   }
 }

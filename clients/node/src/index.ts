@@ -19,7 +19,7 @@ export {
   UnavailableError,
 } from "./errors.js";
 export type { Logger, ShieldEvent } from "./events.js";
-export type { Items, RebuildOptions } from "./filters.js";
+export type { Items, KeepOptions, RebuildOptions } from "./filters.js";
 export type { RedisClient } from "./link.js";
 export type {
   GetOptions,

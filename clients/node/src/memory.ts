@@ -1,8 +1,8 @@
 // A store in the process, for tests. Callers never wait: each one that misses gets a lease.
 
-import { type Call, type Reply, replyOf } from "./call.js";
+import { type Call, type Keys, type Replies, type Reply, replyOf } from "./call.js";
 import { guardedItem, type Invalidation, type Policy } from "./policy.js";
-import { type Clock, type Entry, Store } from "./store.js";
+import { type Build, type Clock, type Ending, type Entry, Store } from "./store.js";
 
 /** The server's default. */
 const NULL_TTL = 30_000;
@@ -15,7 +15,7 @@ interface Stored {
 
 /** A filter that is never wrong. */
 interface Filter {
-  trusted?: Set<string>;
+  trusted?: { items: Set<string>; since: number };
   build?: { token: Buffer; items: Set<string> };
 }
 
@@ -34,42 +34,35 @@ export class MemoryStore extends Store {
     super();
   }
 
-  async read(call: Call, key: string): Promise<Reply> {
-    const reply = this.#look(key, call.fresh);
-    const due = reply.state === "miss" || (reply.state === "stale" && !this.#isLoading(key));
-    return due ? this.#grant(call, key, reply) : reply;
+  async read(call: Call, keys: Keys, replies: Replies): Promise<void> {
+    for (const key of keys) {
+      const reply = this.#look(key, call.fresh);
+      const wanted = call.kind === "refresh" || reply.state === "stale";
+      const due = wanted ? !this.#isLoading(key) : reply.state === "miss";
+      replies.set(key, due ? this.#grant(call, key, reply) : reply);
+    }
   }
 
-  async readMany(call: Call, keys: string[]): Promise<Map<string, Reply>> {
-    const reads = keys.map(async (key) => [key, await this.read(call, key)] as const);
-    return new Map(await Promise.all(reads));
+  async wait(): Promise<Replies> {
+    return new Map();
   }
 
-  wait(call: Call, key: string): Promise<Reply> {
-    return this.read(call, key);
-  }
+  withdraw(): void {}
 
   async get(_call: Call, key: string, fresh: boolean): Promise<Reply> {
     return this.#look(key, fresh);
   }
 
-  async seize(call: Call, key: string): Promise<Reply> {
-    const reply = this.#look(key, call.fresh);
-    return this.#isLoading(key) ? reply : this.#grant(call, key, reply);
-  }
-
-  keep(): () => void {
-    return () => {};
-  }
-
-  detach(): void {}
+  extend(): void {}
 
   async fill(call: Call, key: string, entry: Entry): Promise<void> {
     if (this.#surrender(call, key)) await this.set(key, entry, call.policy);
   }
 
-  async release(call: Call, keys = [...call.grants.keys()]): Promise<void> {
-    for (const key of keys) this.#surrender(call, key);
+  async release(call: Call, keys = [...call.grants.keys()], ending?: Ending): Promise<void> {
+    for (const key of keys) {
+      if (this.#surrender(call, key) && ending === "pass") this.#stored.delete(key);
+    }
   }
 
   async set(key: string, entry: Entry, policy: Policy): Promise<void> {
@@ -84,9 +77,10 @@ export class MemoryStore extends Store {
     this.#tokens.delete(key);
   }
 
-  async invalidate(key: string, { stale, hold }: Invalidation): Promise<boolean> {
+  async invalidate(key: string, { stale, hold, ifHolds }: Invalidation): Promise<boolean> {
     const now = this.clock.now();
     const stored = this.#find(key);
+    if (ifHolds && !stored?.data?.equals(ifHolds)) return false;
     const existed = stored !== undefined || this.#isLoading(key);
     const goneAt = Math.min(stored?.goneAt ?? now, now + stale);
     if (stored?.data) this.#stored.set(key, { data: stored.data, staleAt: now, goneAt });
@@ -96,42 +90,41 @@ export class MemoryStore extends Store {
     return existed;
   }
 
-  async discard(key: string, data: Buffer): Promise<void> {
-    if (this.#find(key)?.data?.equals(data)) await this.invalidate(key, { stale: 0, hold: 0 });
-  }
-
   primaryOf(): string {
     return "";
   }
 
   async rejected({ policy: { guard } }: Call, keys: string[]): Promise<string[]> {
-    const items = guard && this.#filters.get(guard.filter)?.trusted;
+    const items = guard && this.#filters.get(guard.filter)?.trusted?.items;
     return items ? keys.filter((key) => !items.has(nameOf(guardedItem(guard, key)))) : [];
   }
 
   async addToFilter(name: string, items: (string | Buffer)[]): Promise<void> {
     const filter = this.#filters.get(name);
     for (const item of items.map(nameOf)) {
-      filter?.trusted?.add(item);
+      filter?.trusted?.items.add(item);
       filter?.build?.items.add(item);
     }
   }
 
-  async beginFilter(name: string): Promise<Buffer> {
+  async beginFilter(name: string, { every }: Build): Promise<Buffer | null> {
+    const { trusted, build: running } = this.#filters.get(name) ?? {};
+    if (running || (trusted && this.clock.now() - trusted.since < every)) return null;
     const build = { token: Buffer.alloc(0), items: new Set<string>() };
-    this.#filters.set(name, { ...this.#filters.get(name), build });
+    this.#filters.set(name, { trusted, build });
     return build.token;
   }
 
   async commitFilter(name: string, token: Buffer): Promise<boolean> {
     const build = this.#filters.get(name)?.build;
     if (build?.token !== token) return false;
-    this.#filters.set(name, { trusted: build.items });
+    this.#filters.set(name, { trusted: { items: build.items, since: this.clock.now() } });
     return true;
   }
 
-  async isTrusted(name: string): Promise<boolean> {
-    return this.#filters.get(name)?.trusted !== undefined;
+  async abortFilter(name: string, token: Buffer): Promise<void> {
+    const filter = this.#filters.get(name);
+    if (filter?.build?.token === token) filter.build = undefined;
   }
 
   close(): void {}

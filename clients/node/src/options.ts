@@ -66,13 +66,16 @@ export interface Options<T = unknown> extends GetOptions, SetOptions<T> {
   missing?: Missing | null;
   /** A value for which this is false is returned and not stored. */
   storeIf?: OfValue<T, boolean> | null;
+  /** How long, after a result that wasn't stored, callers load side by side without waiting. */
+  passTtl?: Duration | null;
+  /** How long a frozen process keeps its leases. Without an inbox, how long a lease lasts. */
   lease?: Duration | null;
   /** How long a failed load keeps others from trying. */
   backoff?: Duration | null;
   /** The eagerness of early refresh; 1 is usual. */
   beta?: number | null;
   limit?: Limit | null;
-  /** Release the lease when its connection closes. */
+  /** Without an inbox, release the lease when its connection closes. */
   autorelease?: boolean;
   guard?: Guard | null;
 }
@@ -88,6 +91,7 @@ export interface InvalidateOptions {
 export interface Settings extends Omit<Options, "signal"> {
   /** Goes before keys and filter names on the server. */
   prefix?: string;
+  /** 0 means no inbox, so that waiters poll. Any other number means one for each primary. */
   waitConnections?: number;
   backgroundLoads?: number;
   directLoads?: number;

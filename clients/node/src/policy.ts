@@ -12,42 +12,19 @@ import type { Guard, InvalidateOptions, Item, Limit, Options, Settings } from ".
 export type Jitter = number | `${number}%`;
 
 /** A call's options. Times are in milliseconds, and `Infinity` is for ever. */
-export interface Policy {
-  ttl: number | ((value: unknown) => unknown) | undefined;
-  jitter: Jitter | undefined;
-  /** How long a value is kept past its freshness. */
-  stale: number;
-  /** The last part of that time, in which the value is served only if it can't be reloaded. */
-  reserve: number;
-  /** Whether a call that fails looks for a stale value. */
-  fallback: boolean;
-  fresh: boolean;
-  delta: number | undefined;
-  nullTtl: number | undefined;
-  nullJitter: Jitter | undefined;
-  /** How long a caller waits for a background reload. Without it, reloads run inside the call. */
-  background: number | undefined;
-  missing: ((error: unknown) => unknown) | undefined;
-  storeIf: ((value: unknown) => unknown) | undefined;
-  lease: number | undefined;
-  backoff: number;
-  timeout: number;
-  beta: number | undefined;
-  limit: Limit | undefined;
-  autorelease: boolean;
-  guard: Guard | undefined;
-  codec: Codec;
-}
+export type Policy = ReturnType<typeof policyOf>;
 
 /** How a key is invalidated. Zero means no stale window, and no hold. */
 export interface Invalidation {
   stale: number;
   hold: number;
+  /** Only if the key still holds exactly this. */
+  ifHolds?: Buffer;
 }
 
 export const DEFAULT_TIMEOUT = 30_000;
 
-const LONGEST_LEASE = { ms: 600_000, text: "10m" };
+export const LONGEST_LEASE = { ms: 600_000, text: "10m" };
 
 type Names = ReadonlySet<keyof Options>;
 
@@ -59,11 +36,11 @@ export const SET_OPTIONS: Names = new Set([
 const LOAD_OPTIONS: Names = new Set([
   ...GET_OPTIONS,
   ...SET_OPTIONS,
-  ...(["background", "missing", "storeIf", "lease", "backoff"] as const),
+  ...(["background", "missing", "storeIf", "lease", "backoff", "passTtl"] as const),
   ...(["beta", "limit", "autorelease", "guard"] as const),
 ]);
 
-export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIONS): Policy {
+export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIONS) {
   const given: Options = { ...defaults };
   if (typeof options !== "object") throw mustBe("the options", "an object", options);
   for (const name in options) {
@@ -71,7 +48,7 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
     const value = options[name as keyof Options];
     if (value !== undefined) (given as Record<string, unknown>)[name] = value;
   }
-  const { ttl, delta, nullTtl, lease, backoff, timeout, beta } = given;
+  const { ttl, delta, nullTtl, lease, backoff, passTtl, timeout, beta } = given;
 
   const stale = lifetime("stale", given.stale ?? 0);
   const kept = lifetime("staleIfError", given.staleIfError ?? 0);
@@ -85,18 +62,23 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
   return {
     ttl: ttl == null ? undefined : typeof ttl === "function" ? ttl : lifetime("ttl", ttl, 1),
     jitter: jitterOf("jitter", given.jitter),
+    /** How long a value is kept past its freshness. */
     stale: Math.max(stale, ifError),
+    /** The last part of that time, in which the value is served only if it can't be reloaded. */
     reserve: ifError > stale ? ifError - stale : 0,
+    /** Whether a call that fails looks for a stale value. */
     fallback: ifError > 0 && !fresh,
     fresh: fresh || (ifError > 0 && stale === 0),
     delta: delta == null ? undefined : milliseconds("delta", delta),
     nullTtl: nullTtl == null ? undefined : milliseconds("nullTtl", nullTtl, 1),
     nullJitter: jitterOf("nullJitter", given.nullJitter),
+    /** How long a caller waits for a background reload. Without it, reloads run inside the call. */
     background: backgroundOf(given.background),
     missing: missingOf(given.missing),
     storeIf: callback("storeIf", given.storeIf),
     lease: lease == null ? undefined : milliseconds("lease", lease, 1, LONGEST_LEASE),
     backoff: backoff == null ? 1000 : milliseconds("backoff", backoff, 0, LONGEST_LEASE),
+    passTtl: passTtl == null ? 10_000 : milliseconds("passTtl", passTtl, 1, LONGEST_LEASE),
     timeout: timeout == null ? DEFAULT_TIMEOUT : milliseconds("timeout", timeout, 1),
     beta: beta ?? undefined,
     limit: limitOf(given.limit),
@@ -124,7 +106,7 @@ export type Config = ReturnType<typeof configOf>;
 export function configOf(settings: Settings) {
   const {
     prefix = "",
-    waitConnections = 4,
+    waitConnections = 1,
     backgroundLoads = 16,
     directLoads = 8,
     pendingInvalidations = 10_000,
@@ -220,12 +202,14 @@ function backgroundOf(value: Options["background"]): number | undefined {
   return value === true ? 0 : milliseconds("background", value);
 }
 
+type Test = (error: unknown) => unknown;
+
 const isErrorClass = (value: unknown): value is ErrorConstructor =>
   value === Error || (typeof value === "function" && value.prototype instanceof Error);
 
-function missingOf(value: Options["missing"]): Policy["missing"] {
+function missingOf(value: Options["missing"]): Test | undefined {
   if (value == null) return undefined;
-  if (typeof value === "function" && !isErrorClass(value)) return value as Policy["missing"];
+  if (typeof value === "function" && !isErrorClass(value)) return value as Test;
   const classes: unknown[] = [value].flat();
   if (classes.every(isErrorClass)) return (error) => classes.some((each) => error instanceof each);
   throw mustBe("missing", "an error class, an array of them, or a function of the error", value);

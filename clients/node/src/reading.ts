@@ -1,14 +1,16 @@
 // The read loop: serve what is there, load what was granted, wait for the rest.
 //
-// A call never waits while it holds a lease, so overlapping batches can't block each other.
+// A call loads whatever it has been granted before it waits, so overlapping batches can't block
+// each other.
 
 import { settled } from "./batches.js";
-import { type Call, type Reply, replyOf } from "./call.js";
+import { type Call, DOWN, type Keys, type Replies, type Reply } from "./call.js";
 import { originFailed, quoted, UnavailableError } from "./errors.js";
 import type { Log, Report } from "./events.js";
-import type { Keys, Loading, Values } from "./loading.js";
+import type { Loading } from "./loading.js";
 import type { LocalTier } from "./local.js";
-import type { Store } from "./store.js";
+import type { Values } from "./run.js";
+import { Store } from "./store.js";
 import { LATE, within } from "./timing.js";
 import type { Writing } from "./writing.js";
 
@@ -28,10 +30,35 @@ class Round {
   /** Granted, with a value to fall back on. */
   readonly old = new Map<string, { state: Served["state"]; value: unknown }>();
   readonly unreadable = new Map<string, Buffer>();
-  readonly failed = new Map<string, number>();
+  /** With the error to throw if there is nothing to fall back on. */
+  readonly failed = new Map<string, () => Error>();
   readonly direct: string[] = [];
-  /** Whether some key is to be read again at once. */
-  again = false;
+  readonly waiting = new Map<string, Reply>();
+  /** To be read again at once. */
+  readonly again: string[] = [];
+}
+
+/** The keys that a call waits for. Those that got a hint are read again when the first is due. */
+class Waits {
+  readonly begun = new Set<string>();
+  readonly hinted: string[] = [];
+  due = Infinity;
+  /** Whether the latest hint was for a full limit. */
+  busy = false;
+
+  add(key: string, { state, ms }: Reply): void {
+    this.begun.add(key);
+    if (state === "pending") return;
+    this.hinted.push(key);
+    this.due = Math.min(this.due, performance.now() + ms);
+    this.busy = state === "busy";
+  }
+
+  takeDue(): string[] {
+    if (performance.now() < this.due) return [];
+    this.due = Infinity;
+    return this.hinted.splice(0);
+  }
 }
 
 export class Reading {
@@ -40,6 +67,7 @@ export class Reading {
     private readonly loading: Loading,
     private readonly writing: Writing,
     private readonly local: LocalTier | undefined,
+    private readonly redisTimeout: number,
     private readonly report: Report,
     private readonly log: Log,
   ) {}
@@ -47,7 +75,9 @@ export class Reading {
   /** As `many`, with a short path for a hit. */
   async one(call: Call, key: string): Promise<unknown> {
     if (this.local || this.writing.isPending(key)) return (await this.many(call, [key])).get(key);
-    const reply = await this.store.read(call, key);
+    const replies: Replies = new Map().set(key, DOWN);
+    await this.store.read(call, [key], replies);
+    const reply = replies.get(key) as Reply;
     if (reply.state === "hit" && !reply.token) {
       try {
         const value = call.decode(reply.data);
@@ -57,7 +87,7 @@ export class Reading {
         // The loop deals with a value that can't be read.
       }
     }
-    return (await this.#resolve(call, new Map([[key, reply]]), [], new Map())).get(key);
+    return (await this.#resolve(call, replies, [], new Map())).get(key);
   }
 
   async many(call: Call, keys: string[]): Promise<Values> {
@@ -94,56 +124,63 @@ export class Reading {
   }
 
   /** Follows replies, and reads of `unread`, until every key has a value. */
-  async #resolve(
-    call: Call,
-    replies: Map<string, Reply>,
-    unread: string[],
-    values: Values,
-  ): Promise<Values> {
+  async #resolve(call: Call, replies: Replies, unread: string[], values: Values): Promise<Values> {
     const keys = [...replies.keys(), ...unread];
-    const left = () => keys.filter((key) => !values.has(key));
-    const discarded = new Set<string>();
+    const wanted = values.size + keys.length;
+    const [discarded, waits] = [new Set<string>(), new Waits()];
     let sent = this.store.clock.now();
     try {
       for (;;) {
         if (isSome(unread)) await this.#read(call, unread, replies);
         const round = this.#sort(call, replies, sent, values);
+        for (const [key, reply] of round.waiting) {
+          if (!waits.begun.has(key)) this.report("wait", key);
+          waits.add(key, reply);
+        }
         await this.#discard(call, round, discarded);
         await this.#act(call, round, values);
-        if (call.grants.size > 0) await this.store.release(call);
-        // A shared reply may have been asked for before now, so no local copy is made from here on.
+        if (values.size === wanted) return values;
+        // A delivery may be as old as its ticket, so no local copy is made from here on.
         sent = -Infinity;
-        unread = left();
-        if (!isSome(unread)) return values;
-        if (round.again) {
-          replies = new Map();
-          continue;
-        }
-        const key = unread.shift() as string;
-        this.report("wait", key);
-        call.waited = true;
-        try {
-          replies = new Map([[key, await this.store.wait(call, key, replies.get(key) as Reply)]]);
-        } catch (error) {
-          await this.#fallBack(call, left(), error, values);
-          return values;
-        }
+
+        const delivered = isSome(round.again) ? new Map() : await this.#wait(call, waits);
+        if (!delivered) break;
+        replies = delivered;
+        unread = call.remaining() ? [...round.again, ...waits.takeDue()] : round.again;
       }
     } finally {
+      this.store.withdraw(call);
       if (call.grants.size > 0) await this.store.release(call);
     }
+    const left = keys.filter((key) => !values.has(key)) as Keys;
+    await this.#fallBack(call, left, call.expired(left[0], waits.busy), values);
+    return values;
   }
 
-  async #read(call: Call, keys: Keys, replies: Map<string, Reply>): Promise<void> {
-    for (const key of keys) replies.set(key, replyOf("down"));
+  /** What is delivered before the next hint is due. Nothing once the call's time is up. */
+  async #wait(call: Call, waits: Waits): Promise<Replies | undefined> {
+    // A lease that is delivered to a call around this one would idle until this one had ended.
+    for (const load of call.enclosing()) {
+      if (load.call.keyspace instanceof Store) load.call.keyspace.withdraw(load.call);
+    }
+    // Only the server's answer at the deadline tells a full limit from a slow load.
+    const awaitsVerdict = call.limit && !isSome(waits.hinted);
+    const grace = awaitsVerdict ? Math.min(this.redisTimeout, call.policy.timeout) : 0;
+    const end = call.deadline + grace;
+    const replies = await this.store.wait(call, Math.min(waits.due, end) - performance.now());
+    return replies.size > 0 || performance.now() < end ? replies : undefined;
+  }
+
+  async #read(call: Call, keys: Keys, replies: Replies): Promise<void> {
+    for (const key of keys) replies.set(key, DOWN);
     const readable = keys.filter((key) => !this.writing.isPending(key));
-    if (!isSome(readable)) return;
-    if (!call.batch) replies.set(readable[0], await this.store.read(call, readable[0]));
-    else for (const each of await this.store.readMany(call, readable)) replies.set(...each);
+    if (isSome(readable)) await this.store.read(call, readable, replies);
+    // What was granted to a batch's first commands meanwhile belongs in the same load.
+    for (const each of await this.store.wait(call, 0)) replies.set(...each);
   }
 
   async #get(call: Call, key: string, fresh: boolean): Promise<Reply> {
-    return this.writing.isPending(key) ? replyOf("down") : this.store.get(call, key, fresh);
+    return this.writing.isPending(key) ? DOWN : this.store.get(call, key, fresh);
   }
 
   #decode(call: Call, key: string, reply: Reply): unknown {
@@ -156,13 +193,13 @@ export class Reading {
   }
 
   /** Adds to `values` the replies that can be served as they are, and sorts the rest. */
-  #sort(call: Call, replies: Map<string, Reply>, sent: number, values: Values): Round {
+  #sort(call: Call, replies: Replies, sent: number, values: Values): Round {
     const round = new Round();
     for (const [key, reply] of replies) {
       if (call.isTooOld(reply)) {
         call.fresh = true;
         if (reply.token) round.missed.push(key);
-        else round.again = true;
+        else round.again.push(key);
       } else if (isServed(reply)) {
         const value = this.#decode(call, key, reply);
         if (value === UNREADABLE) round.unreadable.set(key, reply.data as Buffer);
@@ -174,7 +211,9 @@ export class Reading {
         }
       } else if (reply.state === "miss") round.missed.push(key);
       else if (reply.state === "down") round.direct.push(key);
-      else if (reply.state === "failed") round.failed.set(key, reply.ms);
+      else if (reply.state === "failed") round.failed.set(key, () => originFailed(key, reply.ms));
+      else if (reply.state === "refused") round.failed.set(key, () => call.expired(key, true));
+      else round.waiting.set(key, reply);
     }
     return round;
   }
@@ -184,14 +223,12 @@ export class Reading {
    * key only once, or two versions of an application could drop each other's values for ever.
    */
   async #discard(call: Call, round: Round, discarded: Set<string>): Promise<void> {
-    const discards = [...round.unreadable].map(async ([key, data]) => {
+    const discards = [...round.unreadable].map(async ([key, ifHolds]) => {
+      const first = !discarded.has(key);
+      discarded.add(key);
       try {
-        if (discarded.has(key)) round.direct.push(key);
-        else {
-          discarded.add(key);
-          await this.store.discard(key, data);
-          round.again = true;
-        }
+        if (first) await this.store.invalidate(key, { stale: 0, hold: 0, ifHolds });
+        (first ? round.again : round.direct).push(key);
       } catch (error) {
         if (!(error instanceof UnavailableError)) throw error;
         round.direct.push(key);
@@ -225,10 +262,8 @@ export class Reading {
       values.set(key, value);
     }
 
-    const [failure] = round.failed;
-    if (failure) {
-      await this.#fallBack(call, [...round.failed.keys()], originFailed(...failure), values);
-    }
+    const [failure] = round.failed.values();
+    if (failure) await this.#fallBack(call, [...round.failed.keys()], failure(), values);
     const { direct } = round;
     if (isSome(direct)) {
       await this.#load(call, direct, direct, this.loading.loadDirectly(call, direct), values);
@@ -241,7 +276,7 @@ export class Reading {
     const fills = (await this.store.rejected(call, missed)).map((key) => {
       this.report("null", key);
       values.set(key, null);
-      return this.store.fill(call, key, { data: null }, 0);
+      return this.store.fill(call, key, { data: null });
     });
     await Promise.all(fills);
     return missed.filter((key) => !values.has(key));
@@ -271,7 +306,7 @@ export class Reading {
     call.signal?.throwIfAborted();
     if (isSome(keys) && (!call.policy.fallback || call.outer)) throw error;
     const finds = keys.map(async (key) => {
-      const reply = await this.#get(call, key, false).catch(() => replyOf("down"));
+      const reply = await this.#get(call, key, false).catch(() => DOWN);
       call.signal?.throwIfAborted();
       if (!isServed(reply)) throw error;
       const value = this.#decode(call, key, reply);

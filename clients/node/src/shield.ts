@@ -1,12 +1,18 @@
 // The public class.
 
 import { type Cached, cached, type Template } from "./cached.js";
-import { type AnyLoader, Call, type LoadContext } from "./call.js";
+import { type AnyLoader, Call, type LoadContext, type Replies, type Reply } from "./call.js";
 import { encode, entryOf } from "./entries.js";
 import { LimitFullError, originFailed, quoted } from "./errors.js";
 import { logTo, reporter } from "./events.js";
-import { add, type Items, type RebuildOptions, rebuild } from "./filters.js";
-import { linkTo, type RedisClient } from "./link.js";
+import {
+  Filters,
+  type Items,
+  type KeepOptions,
+  type RebuildOptions,
+  type Scan,
+} from "./filters.js";
+import { driverOf, type RedisClient } from "./link.js";
 import { Loading } from "./loading.js";
 import { LocalTier } from "./local.js";
 import type { GetOptions, InvalidateOptions, Options, SetOptions, Settings } from "./options.js";
@@ -53,20 +59,31 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   readonly #loading: Loading;
   readonly #writing: Writing;
   readonly #reading: Reading;
+  readonly #filters: Filters;
 
   constructor(client: RedisClient | Store, settings: Settings & Traits<SC, SM, SG> = {}) {
     const config = configOf(settings);
     const log = logTo(config.logger);
     const report = reporter(config.onEvent, log);
-    const store = client instanceof Store ? client : new RedisStore(linkTo(client), config, report);
-    const { localSize, localTtl } = config;
+    const store =
+      client instanceof Store ? client : new RedisStore(driverOf(client), config, report);
+    const { localSize, localTtl, redisTimeout } = config;
     const local = localSize ? new LocalTier(localSize, localTtl, store.clock) : undefined;
     this.#defaults = config.defaults;
     this.#store = store;
     this.#local = local;
     this.#loading = new Loading(store, local, config, report, log);
     this.#writing = new Writing(store, local, config.pendingInvalidations, log);
-    this.#reading = new Reading(store, this.#loading, this.#writing, local, report, log);
+    this.#reading = new Reading(
+      store,
+      this.#loading,
+      this.#writing,
+      local,
+      redisTimeout,
+      report,
+      log,
+    );
+    this.#filters = new Filters(store, config, log);
   }
 
   /** The key's value, loaded by one caller in the fleet if it isn't cached. */
@@ -76,7 +93,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options?: Options<NoInfer<NonNullable<T>>> & Traits<C, M, G>,
   ): Promise<Result<T, Chosen<C, SC>, Chosen<M, SM>, Chosen<G, SG>>>;
   async getOrLoad(key: string, loader: Loader<unknown>, options: Options = {}): Promise<unknown> {
-    return await this.#reading.one(this.#begin([checked(key)], loader, options, false), key);
+    return await this.#reading.one(this.#begin([checked(key)], loader, options, "single"), key);
   }
 
   /** Every key's value, in the order of `keys`. The loader gets the keys that are ours to load. */
@@ -91,7 +108,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options: Options = {},
   ): Promise<Map<string, unknown>> {
     const distinct = checkedKeys(keys);
-    const call = this.#begin(distinct, loader, options, true);
+    const call = this.#begin(distinct, loader, options, "batch");
     if (call.policy.guard && typeof call.policy.guard.item !== "function") {
       throw new TypeError("the guard of a batch needs a function from key to item");
     }
@@ -132,7 +149,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   async get(key: string, options: GetOptions = {}): Promise<unknown> {
     const policy = policyOf(this.#defaults, options, GET_OPTIONS);
     options.signal?.throwIfAborted();
-    return await this.#reading.peek(new Call(policy, undefined, options.signal), checked(key));
+    return await this.#reading.peek(new Call(this.#store, policy, options.signal), checked(key));
   }
 
   /** Stores a value, or with `null` a negative entry. Nothing fences it against other writers. */
@@ -155,11 +172,13 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options?: Options<NoInfer<T>> & { codec?: C },
   ): Promise<boolean>;
   async refresh(key: string, loader: Loader<unknown>, options: Options = {}): Promise<boolean> {
-    const call = this.#begin([checked(key)], loader, { ...options, guard: null }, false);
+    const call = this.#begin([checked(key)], loader, { ...options, guard: null }, "refresh");
     try {
-      const reply = await this.#store.seize(call, key);
+      const replies: Replies = new Map();
+      await this.#store.read(call, [key], replies);
+      const reply = replies.get(key) as Reply;
       if (reply.state === "failed") throw originFailed(key, reply.ms);
-      if (reply.state === "busy") {
+      if (reply.state === "busy" || reply.state === "refused") {
         throw new LimitFullError(`no room to load ${quoted(key)}: the limit is full`);
       }
       if (reply.token) await this.#loading.load(call, [key]);
@@ -185,23 +204,25 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
 
   /** Adds ids to a guard's filter, and to its rebuild if one is under way. */
   async addToFilter(name: string, items: Items): Promise<void> {
-    await add(this.#store, checked(name), items);
+    await this.#filters.add(checked(name), items);
   }
 
   /** Builds the filter from `scan` if it is untrusted or due. True if this call built it. */
-  async rebuildFilter(
-    name: string,
-    scan: () => Items | Promise<Items>,
-    options: RebuildOptions,
-  ): Promise<boolean> {
-    return rebuild(this.#store, checked(name), scan, options);
+  async rebuildFilter(name: string, scan: Scan, options: RebuildOptions): Promise<boolean> {
+    return this.#filters.rebuild(checked(name), scan, options);
+  }
+
+  /** Calls `rebuildFilter` in the background, now and then every `check`, until `close`. */
+  keepFilter(name: string, scan: Scan, options: KeepOptions): void {
+    this.#filters.keep(checked(name), scan, options);
   }
 
   /**
-   * Waits for background loads, tries the pending invalidations once more, and closes the shield's own
-   * connections, but not the client.
+   * Ends `keepFilter`, waits for background loads, tries the pending invalidations once more, and
+   * closes the shield's own connections, but not the client.
    */
   async close(): Promise<void> {
+    await this.#filters.close();
     await this.#loading.drain();
     await this.#writing.close();
     this.#store.close();
@@ -216,15 +237,16 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     keys: string[],
     loader: Loader<unknown> | BatchLoader<unknown>,
     options: Options,
-    batch: boolean,
+    kind: Call["kind"],
   ): Call {
     const policy = this.#policy(loader, options);
     options.signal?.throwIfAborted();
-    const load: AnyLoader = batch
-      ? (loader as BatchLoader<unknown>)
-      : (_, context) => (loader as Loader<unknown>)(context);
-    const call = new Call(policy, { load, batch }, options.signal);
-    for (const key of keys) call.refuseRecursion(this.#store, key);
+    const load: AnyLoader =
+      kind === "batch"
+        ? (loader as BatchLoader<unknown>)
+        : (_, context) => (loader as Loader<unknown>)(context);
+    const call = new Call(this.#store, policy, options.signal, kind, load);
+    if (call.outer) call.refuseRecursion(keys);
     return call;
   }
 }

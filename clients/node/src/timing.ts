@@ -7,12 +7,13 @@ export const LONGEST_TIMER = 2 ** 31 - 1;
  * Settles as `promise` does, unless `ms` pass or `signal` aborts first.
  *
  * The time runs in two halves. Timers fire before sockets are read, so with a single timer one
- * stall of the event loop would pass for an outage of Redis.
+ * stall of the event loop would pass for an outage of Redis. They keep the process alive if `ref`.
  */
 export function within<T>(
   promise: Promise<T>,
   ms: number,
   signal?: AbortSignal,
+  ref = true,
 ): Promise<T | typeof LATE> {
   return new Promise((resolve, reject) => {
     const end = () => {
@@ -31,7 +32,9 @@ export function within<T>(
     const half = Math.min(Math.ceil(ms / 2), LONGEST_TIMER);
     let timer = setTimeout(() => {
       timer = setTimeout(pass, half, LATE);
+      if (!ref) timer.unref();
     }, half);
+    if (!ref) timer.unref();
     promise.then(pass, fail);
     if (signal?.aborted) abort();
     else signal?.addEventListener("abort", abort);
@@ -39,45 +42,37 @@ export function within<T>(
 }
 
 /**
- * A semaphore that serves its newest waiter first. When demand outruns the slots, the oldest is always
- * about to expire, so serving in order would spend every slot on a call that fails.
+ * A semaphore that serves its newest waiter first. When demand outruns the places, the oldest is always
+ * about to expire, so serving in order would spend every place on a call that fails.
  */
-export class Slots {
-  #free: number;
-  readonly #waiting = new Set<() => void>();
-  /** Newest last. It may still hold some that have left. */
-  #stack: (() => void)[] = [];
+export class Semaphore {
+  /** Newest last. */
+  readonly #waiting: (() => void)[] = [];
 
-  constructor(count: number) {
-    this.#free = count;
-  }
+  constructor(private free: number) {}
 
   /** False if `ms` passed first. */
   async take(ms: number, signal?: AbortSignal): Promise<boolean> {
-    if (this.#free > 0) {
-      this.#free--;
+    if (this.free > 0) {
+      this.free--;
       return true;
     }
-    let grant = () => {};
-    const turn = new Promise<void>((resolve) => {
-      grant = resolve;
-    });
-    this.#waiting.add(grant);
-    this.#stack.push(grant);
-    if (this.#stack.length > 2 * this.#waiting.size) this.#stack = [...this.#waiting];
+    const turn = new Promise<void>((resolve) => this.#waiting.push(resolve));
+    const grant = this.#waiting.at(-1) as () => void;
     let taken = false;
     try {
       taken = (await within(turn, ms, signal)) !== LATE;
       return taken;
     } finally {
-      if (!this.#waiting.delete(grant) && !taken) this.release();
+      const at = this.#waiting.indexOf(grant);
+      if (at >= 0) this.#waiting.splice(at, 1);
+      else if (!taken) this.release();
     }
   }
 
   release(): void {
-    let next = this.#stack.pop();
-    while (next && !this.#waiting.delete(next)) next = this.#stack.pop();
+    const next = this.#waiting.pop();
     if (next) next();
-    else this.#free++;
+    else this.free++;
   }
 }

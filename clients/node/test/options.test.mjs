@@ -32,6 +32,7 @@ const BAD_OPTIONS = [
   [{ missing: 404 }, /missing must be/],
   [{ missing: [Error, "gone"] }, /missing must be/],
   [{ storeIf: true }, /storeIf must be a function/],
+  [{ passTtl: "11m" }, /passTtl must be from 1ms to 10m/],
   [{ fresh: "no" }, /fresh must be true or false/],
   [{ codec: JSON }, /codec must be an object with encode/],
   [{ guard: { filter: "ids" } }, /an item must be/],

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
 import { describe, test } from "node:test";
 import { structured } from "cacheshield";
-import { fake, gate, never, real } from "./support.mjs";
+import { eventually, fake, gate, never, real } from "./support.mjs";
 
 async function makeStale(shield, ...keys) {
   for (const key of keys) await shield.set(key, "old");
@@ -147,6 +147,39 @@ for (const make of [real, fake]) {
       assert.equal(await product({ pk: "made-up", size: 1 }), null);
     });
 
+    test("a value that isn't stored takes the old one with it", async (t) => {
+      const { shield } = make(t, { storeIf: () => false });
+      await makeStale(shield, "k");
+      assert.equal(await shield.getOrLoad("k", () => "new"), "new");
+      assert.equal(await shield.get("k"), undefined);
+    });
+
+    test("keepFilter logs a failed scan, and builds at the next check", async (t) => {
+      const tenant = new AsyncLocalStorage();
+      const aroundBackground = () => (work) => tenant.run("acme", work);
+      const { shield, logged } = make(t, { aroundBackground });
+      const tenants = [];
+      const scan = () => (tenants.push(tenant.getStore()) > 1 ? [1] : assert.fail("no database"));
+      shield.keepFilter("ids", scan, { capacity: 1000, check: "1ms" });
+      let id = 1;
+      const guarded = () => ({ guard: { filter: "ids", item: ++id } });
+      await eventually(async () => !(await shield.getOrLoad(`k${id}`, () => 1, guarded())));
+      await shield.close();
+      assert.deepEqual(tenants, ["acme", "acme"]);
+      assert.match(logged.join(), /the filter "ids" failed .*no database/);
+    });
+
+    test("close ends a kept filter's build", async (t) => {
+      const { shield, logged } = make(t);
+      const hung = gate();
+      shield.keepFilter("ids", hung.load, { capacity: 10 });
+      await hung.started;
+      const build = () => shield.rebuildFilter("ids", () => [1], { capacity: 10 });
+      assert.equal(await build(), false);
+      await shield.close();
+      assert.deepEqual([await build(), logged], [true, []]);
+    });
+
     test("aroundBackground carries what the caller's context held", async (t) => {
       const requests = new AsyncLocalStorage();
       const steps = [];
@@ -206,4 +239,40 @@ test("a direct load that never ends frees its place at its deadline", async (t) 
   const hung = shield.getOrLoad("a", gate().load, { timeout: "200ms" });
   await assert.rejects(hung, { name: "ShieldTimeoutError" });
   assert.equal(await shield.getOrLoad("b", () => 1), 1);
+});
+
+test("a call in a batch's loader gets the lease that was delivered to the batch", async (t) => {
+  const { shield, redis, prefix } = real(t, { timeout: "10s" });
+  const [, , token] = await redis.call("CACHE.GETLOCK", `${prefix}b`);
+  const values = await shield.getMany(["a", "b"], async (keys) => {
+    assert.deepEqual(keys, ["a"]);
+    await redis.call("CACHE.RELEASE", `${prefix}b`, token);
+    return { a: await shield.getOrLoad("b", () => "inner") };
+  });
+  assert.deepEqual([...values.values()], ["inner", "inner"]);
+});
+
+test("a lease whose reply ioredis dropped at its commandTimeout is withdrawn", async (t) => {
+  const { shield, redis, prefix } = real(t, { timeout: "10s" });
+  const hasty = redis.duplicate({ commandTimeout: 500 });
+  const other = new shield.constructor(hasty, { ttl: "1m", prefix });
+  t.after(() => other.close().finally(() => hasty.disconnect()));
+  await other.getOrLoad("opens the inbox", () => 0);
+  hasty.blpop(`${prefix}gate`, 0).catch(() => {});
+  assert.equal(await other.getOrLoad("k", () => "direct", { timeout: "1h" }), "direct");
+  await redis.lpush(`${prefix}gate`, 1);
+  await hasty.ping();
+  assert.equal(await shield.getOrLoad("k", () => "leased"), "leased");
+});
+
+test("a read that is behind others waits for as long as they are being answered", async (t) => {
+  const settings = { redisTimeout: "1s", breakerFailures: 1 };
+  const { shield, redis, prefix, events } = real(t, settings);
+  await shield.set("k", 1);
+  const reads = Array.from({ length: 30 }, () => {
+    void redis.blpop(`${prefix}empty`, 0.06);
+    return shield.getOrLoad("k", never);
+  });
+  assert.deepEqual(await Promise.all(reads), Array(30).fill(1));
+  assert.deepEqual(new Set(events), new Set(["hit"]));
 });

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Shield } from "cacheshield";
 import { FakeShield } from "cacheshield/testing";
 import { Redis } from "ioredis";
@@ -44,3 +45,11 @@ export function gate() {
 }
 
 export const never = () => assert.fail("the loader ran");
+
+export async function eventually(condition) {
+  const end = performance.now() + 20_000;
+  while (!(await condition())) {
+    assert.ok(performance.now() < end, `it never happened: ${condition}`);
+    await sleep(5);
+  }
+}

@@ -1,32 +1,35 @@
-// What the link needs from a client library.
+// What the shield needs from a client library.
 
-import slotOf from "cluster-key-slot";
+import type { EventEmitter } from "node:events";
 
 export type Arg = string | Buffer;
 export type Command = [name: string, ...args: Arg[]];
 
-/** Sends on one connection of our own, which has no timeouts and never reconnects. */
+/**
+ * Sends on one connection of our own, which has no timeouts, never reconnects, and keeps the process
+ * alive no longer than the user's client does.
+ */
 export type Wire = (command: Command) => Promise<unknown>;
 
 /** Connects to the key's primary with the client's settings, until `signal` aborts. */
 export type Open = (key: Arg, signal: AbortSignal) => Promise<Wire>;
 
 export interface Driver {
+  readonly client: Pick<EventEmitter, "on" | "off">;
   /** The event by which the client says that it was closed for good. */
   readonly endEvent: string;
   /** The client's `keyPrefix`. Neither library applies it to a module's commands. */
   readonly prefix: Arg | undefined;
   /** The primary of a slot. Only a cluster has this. */
   readonly primary: ((slot: number) => string | undefined) | undefined;
-  /** Whether the user can switch this kind of client to another database. */
-  readonly selects: boolean;
+  /** Unless this kind of client can't make connections of our own. */
   readonly open: Open | undefined;
   /** Whether connections of our own may be opened. */
   isReady(): boolean;
   isClosed(): boolean;
   /** Whether the client is known to have got through its handshake with the key's primary. */
   isConnected(key: Arg): boolean;
-  /** Sends through the user's client, to the key's primary. */
+  /** Sends through the user's client, to the key's primary. Bulk strings come back as Buffers. */
   send(key: Arg, command: Command): Promise<unknown>;
   /**
    * Finds out what the client meets when it connects, and passes each error to `heard`.
@@ -38,11 +41,6 @@ export interface Driver {
 export type Listener = (error: unknown) => void;
 
 export const ignore = () => {};
-
-/** The address of the key's primary on a cluster, and otherwise "". */
-export const addressOf = ({ primary }: Driver, key: Arg) => primary?.(slotOf(key)) ?? "";
-
-export const messageOf = (error: unknown) => String((error as Error | undefined)?.message ?? error);
 
 export function onAbort(signal: AbortSignal, action: () => void): void {
   if (signal.aborted) action();

@@ -4,21 +4,23 @@
 // its commands queued, and a proxy may answer ours by closing the connection. Both look like an
 // outage, so a short-lived connection of our own goes and sees.
 
-import { ModuleMissingError } from "../errors.js";
-import { type Arg, addressOf, type Driver, ignore, messageOf, type Wire } from "./driver.js";
-
-export interface Fault {
-  /** `full` is a refusal for memory, from a server that still serves hits. */
-  kind: "outage" | "full" | "setup";
-  /** For `setup`, the error to throw. */
-  error: unknown;
-}
+import slotOf from "cluster-key-slot";
+import { ModuleMissingError, messageOf } from "../errors.js";
+import { within } from "../timing.js";
+import { type Arg, type Driver, ignore, type Wire } from "./driver.js";
 
 /** Replies that blame the command or the credentials. Clients may quote the latter. */
 const REFUSAL =
   /^(ERR(?! max number of clients)|WRONGTYPE|CROSSSLOT) |(^|: )(NOPERM|NOAUTH|WRONGPASS) /;
 const UNKNOWN = /^(ERR )?(unknown|unsupported) command\W+cache\./i;
 const REPLY = /^[A-Z]{3,} /;
+
+/** Such a server still serves hits. */
+export const isUnwritable = (error: unknown) => /^(OOM|MISCONF|NOREPLICAS) /.test(messageOf(error));
+
+/** Whether the user's client gave up on a command by a timeout of its own. */
+export const isClientTimeout = (error: unknown) =>
+  messageOf(error) === "Command timed out" || error?.constructor?.name === "TimeoutError";
 
 // In milliseconds.
 /** Longer than the clients' longest default pause between two attempts to connect. */
@@ -64,25 +66,16 @@ async function hangUpOf(wire: Wire): Promise<unknown> {
 
 export class Diagnosis {
   readonly #probes = new Map<string, Probe>();
-  #worked = false;
+  /** Whether any command has succeeded. */
+  worked = false;
   #closed = false;
 
   constructor(private readonly driver: Driver) {}
 
-  /** Notes the first command that succeeds. */
-  observe(reply: Promise<unknown>): Promise<unknown> {
-    if (!this.#worked) {
-      reply.then(() => {
-        this.#worked = true;
-      }, ignore);
-    }
-    return reply;
-  }
-
-  async of(error: unknown, key: Arg, patience: number): Promise<Fault> {
-    if (messageOf(error).startsWith("OOM ")) return { kind: "full", error };
-    const mistake = mistakeIn(error) ?? (await this.#hiddenMistake(key, patience));
-    return mistake ? { kind: "setup", error: mistake } : { kind: "outage", error };
+  /** The error to throw, if this failure is from a mistake. Takes at most `patience` ms. */
+  async mistakeBehind(error: unknown, key: Arg, patience: number): Promise<unknown> {
+    if (isUnwritable(error)) return undefined;
+    return mistakeIn(error) ?? (await this.#hiddenMistake(key, patience));
   }
 
   close(): void {
@@ -92,22 +85,17 @@ export class Diagnosis {
 
   async #hiddenMistake(key: Arg, patience: number): Promise<unknown> {
     // A closed client that never worked may have given up connecting.
-    const closedByUser = this.#closed || (this.#worked && this.driver.isClosed());
+    const closedByUser = this.#closed || (this.worked && this.driver.isClosed());
     if (closedByUser || this.driver.isConnected(key)) return undefined;
     const probe = this.#probeOf(key);
-    const left = probe.began + (this.#worked ? GRACE : PROBE_LIFE) - performance.now();
-    if (left > 0) {
-      await new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, Math.min(left, patience));
-        probe.ended.then(resolve).then(() => clearTimeout(timer));
-      });
-    }
+    const left = probe.began + (this.worked ? GRACE : PROBE_LIFE) - performance.now();
+    if (left > 0) await within(probe.ended, Math.min(left, patience));
     return probe.mistake;
   }
 
   /** Calls that fail together share one probe of their primary. */
   #probeOf(key: Arg): Probe {
-    const address = addressOf(this.driver, key);
+    const address = this.driver.primary?.(slotOf(key)) ?? "";
     const last = this.#probes.get(address);
     const now = performance.now();
     if (last && now < last.staleAt) return last;

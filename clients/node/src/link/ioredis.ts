@@ -2,15 +2,8 @@
 
 import type { EventEmitter } from "node:events";
 import slotOf from "cluster-key-slot";
-import {
-  type Arg,
-  type Command,
-  type Driver,
-  ignore,
-  messageOf,
-  onAbort,
-  type Wire,
-} from "./driver.js";
+import { messageOf } from "../errors.js";
+import { type Arg, type Command, type Driver, ignore, onAbort, type Wire } from "./driver.js";
 
 type Method = (this: Common, ...args: Arg[]) => Promise<unknown>;
 
@@ -24,6 +17,7 @@ interface Common extends EventEmitter {
 }
 
 interface Redis extends Common {
+  stream: { unref(): void };
   duplicate(overrides: object): Redis;
 }
 
@@ -43,6 +37,7 @@ const ELSEWHERE = /^(MOVED |ASK |TRYAGAIN |CLUSTERDOWN |Connection is closed)/;
 export function ioredis(client: IoClient): Driver {
   const call = caller(client);
   return {
+    client,
     endEvent: "end",
     prefix: client.options.keyPrefix,
     isReady: () => client.status === "ready",
@@ -69,11 +64,13 @@ function wireLike(model: Redis, call: Call, signal: AbortSignal): Wire {
     enableOfflineQueue: true,
     retryStrategy: null,
     sentinelRetryStrategy: null,
+    reconnectOnError: null,
+    failoverDetector: false,
     commandTimeout: undefined,
     socketTimeout: undefined,
     disconnectTimeout: 0,
   });
-  copy.on("error", ignore);
+  copy.on("error", ignore).on("connect", () => copy.stream.unref());
   onAbort(signal, () => copy.disconnect());
   return (command) => call(copy, command);
 }
@@ -82,7 +79,6 @@ function single(client: Redis, call: Call) {
   const open = async (_: Arg, signal: AbortSignal) => wireLike(client, call, signal);
   return {
     primary: undefined,
-    selects: true,
     isConnected: () => client.status === "ready",
     send: (_, command) => call(client, command),
     open,
@@ -132,7 +128,6 @@ function cluster(client: Cluster, call: Call) {
 
   return {
     primary,
-    selects: false,
     isConnected: (key) => client.status === "ready" && nodeOf(key)?.status === "ready",
     send(key, command) {
       if (client.status === "ready" && !connecting) return route(key, command);

@@ -4,7 +4,6 @@ import { type EventEmitter, errorMonitor, once } from "node:events";
 import slotOf from "cluster-key-slot";
 import {
   type Arg,
-  type Command,
   type Driver,
   ignore,
   type Listener,
@@ -23,9 +22,8 @@ interface Common extends EventEmitter {
 
 interface Client extends Common {
   isReady: boolean;
-  options?: { socket?: object };
+  options?: { socket?: object; keyPrefix?: Arg };
   duplicate(overrides: object): Client;
-  ref(): void;
   unref(): void;
 }
 
@@ -60,8 +58,9 @@ const BLOCKING = { ...BUFFERS, timeout: undefined };
 
 export function nodeRedis(client: NodeRedisClient): Driver {
   return {
+    client,
     endEvent: "end",
-    prefix: prefixOf(client),
+    prefix: "options" in client ? client.options?.keyPrefix : hiddenPrefix(client),
     primary: undefined,
     isReady: () => client.isOpen,
     isClosed: () => !client.isOpen,
@@ -79,7 +78,7 @@ function byKind(client: NodeRedisClient) {
  * A pool, a cluster and a sentinel don't show their options. So this drafts a transaction, which is
  * never sent, and sees what becomes of the empty key.
  */
-function prefixOf(client: Common): Arg | undefined {
+function hiddenPrefix(client: Common): Arg | undefined {
   const draft = client.multi();
   let key: Arg | undefined;
   draft.addCommand = (...args) => {
@@ -109,17 +108,9 @@ async function wireLike(model: Client, signal: AbortSignal): Promise<Wire> {
     clientSideCache: undefined,
     pingInterval: undefined,
   });
-  await connect(copy, signal);
   copy.unref();
-  let pending = 0;
-  return async (command) => {
-    if (pending++ === 0) copy.ref();
-    try {
-      return await copy.sendCommand(command, BLOCKING);
-    } finally {
-      if (--pending === 0) copy.unref();
-    }
-  };
+  await connect(copy, signal);
+  return (command) => copy.sendCommand(command, BLOCKING);
 }
 
 /** Hears the client's errors until `signal` aborts, without counting as their handler. */
@@ -132,7 +123,6 @@ function overhear(client: Common, signal: AbortSignal, heard: Listener): void {
 function single(client: Client) {
   const open: Open = (_, signal) => wireLike(client, signal);
   return {
-    selects: true,
     isConnected: () => client.isReady,
     send: (_, command) => client.sendCommand(command, BUFFERS),
     open,
@@ -147,7 +137,6 @@ function pool(client: Pool) {
     return wireLike(model, signal);
   };
   return {
-    selects: false,
     isConnected: () => false,
     send: (_, command) =>
       client.execute((member) => {
@@ -173,7 +162,6 @@ function cluster(client: Cluster) {
   return {
     endEvent: "disconnect",
     primary: (slot) => client.slots[slot]?.master.address,
-    selects: false,
     isConnected: (key) => primaryOf(key)?.client?.isReady ?? false,
     send: async (key, command) => client.sendCommand(key, false, command, BUFFERS),
     open,
@@ -187,14 +175,19 @@ function cluster(client: Cluster) {
 }
 
 function sentinel(client: Sentinel) {
-  const lean = { masterPoolSize: 1, replicaPoolSize: 0, clientSideCache: undefined };
+  // A command that was resent after a reconnection would hide the loss of the inbox.
+  const lean = {
+    masterPoolSize: 1,
+    replicaPoolSize: 0,
+    maxCommandRediscovers: 0,
+    clientSideCache: undefined,
+  };
   const open: Open = async (_, signal) => {
     const copy = client.duplicate?.(lean) as Sentinel;
     await connect(copy, signal);
-    return (command: Command) => copy.sendCommand(false, command, BLOCKING);
+    return (command) => copy.sendCommand(false, command, BLOCKING);
   };
   return {
-    selects: false,
     isConnected: () => client.isReady,
     send: (_, command) => client.sendCommand(false, command, BUFFERS),
     open: client.duplicate && open,
@@ -204,7 +197,7 @@ function sentinel(client: Sentinel) {
         overhear(client, signal, heard);
         await once(signal, "abort");
       } else {
-        const oneTry = { ...lean, maxCommandRediscovers: 0, passthroughClientErrorEvents: true };
+        const oneTry = { ...lean, passthroughClientErrorEvents: true };
         await connect(client.duplicate(oneTry), signal, heard);
       }
       return undefined;

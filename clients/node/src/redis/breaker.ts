@@ -1,67 +1,55 @@
-/** A primary that was replaced never answers again, so its record has to lapse. */
-const FORGET_AFTER = 60_000;
-
-interface Trouble {
-  failures: number;
-  retryAt: number;
-  silentSince: number;
-}
-
 /**
- * A circuit breaker for each primary, so that one dead shard sends only its keys to the origin.
- * It opens after `failures` failures in a row, then admits one probe every `cooldown` ms.
+ * One primary's circuit breaker. It opens after `threshold` failures in a row, then admits one probe
+ * every `cooldown` ms.
  */
 export class Breaker {
-  readonly #troubles = new Map<string, Trouble>();
+  #failures = 0;
+  #retryAt = 0;
+  /** When the latest reply came, and when its command had been sent. */
+  #heardAt = -Infinity;
+  #askedAt = 0;
+  #silentSince = Infinity;
 
   constructor(
-    private readonly failures: number,
+    private readonly threshold: number,
     private readonly cooldown: number,
   ) {}
 
-  get troubled(): boolean {
-    return this.#troubles.size > 0;
-  }
-
-  admits(primary: string): boolean {
-    const trouble = this.#troubles.get(primary);
-    if (!trouble || trouble.failures < this.failures) return true;
-    if (performance.now() < trouble.retryAt) return false;
-    trouble.retryAt = performance.now() + this.cooldown;
+  admits(): boolean {
+    if (this.#failures < this.threshold) return true;
+    if (performance.now() < this.#retryAt) return false;
+    this.#retryAt = performance.now() + this.cooldown;
     return true;
   }
 
   /** True if this failure opened it. */
-  failed(primary: string): boolean {
-    const trouble = this.#troubleOf(primary);
-    trouble.retryAt = performance.now() + this.cooldown;
-    return ++trouble.failures === this.failures;
-  }
-
-  /** Notes a command that its caller gave up on. Returns the length of the silence. */
-  silence(primary: string, waited: number): number {
-    const trouble = this.#troubleOf(primary);
-    trouble.silentSince = Math.min(trouble.silentSince, performance.now() - waited);
-    return performance.now() - trouble.silentSince;
+  failed(): boolean {
+    this.#retryAt = performance.now() + this.cooldown;
+    return ++this.#failures === this.threshold;
   }
 
   /** True if this success closed it. */
-  succeeded(primary: string): boolean {
-    const wasOpen = (this.#troubles.get(primary)?.failures ?? 0) >= this.failures;
-    const lapsed = performance.now() - FORGET_AFTER;
-    for (const [name, { retryAt }] of this.#troubles) {
-      if (name === primary || retryAt < lapsed) this.#troubles.delete(name);
-    }
+  succeeded(): boolean {
+    const wasOpen = this.#failures >= this.threshold;
+    this.#failures = 0;
     return wasOpen;
   }
 
-  #troubleOf(primary: string): Trouble {
-    const trouble = this.#troubles.get(primary) ?? {
-      failures: 0,
-      retryAt: 0,
-      silentSince: Infinity,
-    };
-    this.#troubles.set(primary, trouble);
-    return trouble;
+  /** Notes a reply, however late, to a command that was sent at that time. */
+  heard(sent: number): void {
+    this.#heardAt = performance.now();
+    this.#askedAt = sent;
+    this.#silentSince = Infinity;
+  }
+
+  /** Whether a command is merely behind earlier ones, which were answered in the last `ms`. */
+  isBacklogged(sent: number, ms: number): boolean {
+    return this.#askedAt <= sent && performance.now() - this.#heardAt < ms;
+  }
+
+  /** Notes a command that its caller gave up on. Returns the length of the silence. */
+  silence(waited: number): number {
+    this.#silentSince = Math.min(this.#silentSince, performance.now() - waited);
+    return performance.now() - Math.max(this.#silentSince, this.#heardAt);
   }
 }

@@ -1,9 +1,12 @@
 // How every command is spelt, and its reply read.
 
-import type { Call, Reply, State } from "../call.js";
-import type { Arg, Command } from "../link.js";
+import { type Call, DOWN, type Reply, replyOf, type State } from "../call.js";
+import { messageOf } from "../errors.js";
+import type { Arg, Command } from "../link/driver.js";
 import type { Invalidation, Jitter, Policy } from "../policy.js";
-import type { Entry, FilterShape } from "../store.js";
+import type { Build, Ending, Entry } from "../store.js";
+
+export const MOST_WITHDRAWN = 100_000;
 
 const span = (ms: number) => (ms === Infinity ? "FOREVER" : `${ms}ms`);
 
@@ -11,26 +14,34 @@ function option(name: string, value: Jitter | undefined): string[] {
   return value === undefined ? [] : [name, typeof value === "number" ? span(value) : value];
 }
 
-function withReadOptions(command: Command, { policy, fresh }: Call): Command {
-  if (policy.autorelease) command.push("AUTORELEASE");
-  if (policy.lease) command.push("LEASE", span(policy.lease));
-  if (fresh) command.push("FRESH");
-  if (policy.beta !== undefined) command.push("BETA", `${policy.beta}`);
-  if (policy.limit) command.push("LIMIT", policy.limit.name, `${policy.limit.loads}`);
-  return command;
+export const read = (key: Arg): Command => ["CACHE.GETLOCK", key];
+
+export function guardedRead(key: Arg, filter: Arg, item: Arg): Command {
+  return ["CACHE.GETGUARD", key, filter, item];
 }
 
-export const read = (key: Arg, call: Call) => withReadOptions(["CACHE.GETLOCK", key], call);
+export const readMany = (keys: Arg[]): Command => ["CACHE.MGETLOCK", `${keys.length}`, ...keys];
 
-export const guardedRead = (key: Arg, filter: Arg, item: Arg, call: Call) =>
-  withReadOptions(["CACHE.GETGUARD", key, filter, item], call);
+/** Without a ticket the read names no inbox, and its lease belongs to the connection. */
+export function withReadOptions(read: Command, call: Call, id: string, ticket?: number): Command {
+  const { policy, limit, kind } = call;
+  read.push("DEADLINE", span(Math.ceil(call.remaining()) || 1));
+  if (ticket !== undefined) read.push("INBOX", id, `${ticket}`);
+  else if (policy.autorelease) read.push("AUTORELEASE");
+  if (policy.lease) read.push("LEASE", span(policy.lease));
+  if (call.fresh) read.push("FRESH");
+  if (policy.beta !== undefined) read.push("BETA", `${policy.beta}`);
+  if (limit) read.push("LIMIT", limit.name, `${limit.loads}`, "QUEUE");
+  if (limit && kind === "batch") read.push("ONELOAD", `${id}:${call.began}`);
+  if (kind === "refresh") read.push("REFRESH", "WAIT", "0");
+  return read;
+}
 
-export const readMany = (keys: Arg[], call: Call) =>
-  withReadOptions(["CACHE.MGETLOCK", `${keys.length}`, ...keys], call);
+export const inbox = (id: string): Command => ["CACHE.INBOX", id];
 
-export const refreshing = (read: Command): Command => [...read, "REFRESH"];
-
-export const blocking = (read: Command, ms: number): Command => [...read, "WAIT", span(ms)];
+export function withdraw(id: string, ticket: number, count: number): Command {
+  return ["CACHE.WITHDRAW", id, `${ticket}`, `${count}`];
+}
 
 export const get = (key: Arg, fresh: boolean): Command =>
   fresh ? ["CACHE.GET", key, "FRESH"] : ["CACHE.GET", key];
@@ -53,52 +64,51 @@ export function fill(key: Arg, entry: Entry, policy: Policy, token?: Buffer): Co
   ];
 }
 
-export function release(key: Arg, token: Buffer, backoff = 0): Command {
-  return ["CACHE.RELEASE", key, token, ...option("BACKOFF", backoff || undefined)];
+export function release(key: Arg, token: Buffer, policy: Policy, ending?: Ending): Command {
+  const backoff = option("BACKOFF", (ending === "backoff" && policy.backoff) || undefined);
+  const pass = option("PASS", ending === "pass" ? policy.passTtl : undefined);
+  return ["CACHE.RELEASE", key, token, ...backoff, ...pass];
 }
 
 export function extend(key: Arg, token: Buffer, ms: number): Command {
   return ["CACHE.EXTEND", key, token, span(ms)];
 }
 
-export function invalidate(key: Arg, { stale, hold }: Invalidation): Command {
+export function invalidate(key: Arg, { stale, hold, ifHolds }: Invalidation): Command {
   const options = [...option("STALE", stale || undefined), ...option("HOLD", hold || undefined)];
-  return ["CACHE.INVALIDATE", key, ...options];
+  return ["CACHE.INVALIDATE", key, ...options, ...(ifHolds ? ["IFEQ", ifHolds] : [])];
 }
-
-export const discard = (key: Arg, data: Buffer): Command => ["CACHE.INVALIDATE", key, "IFEQ", data];
 
 export const check = (filter: Arg, items: Arg[]): Command => ["CACHE.BF.CHECK", filter, ...items];
 
 export const add = (filter: Arg, items: Arg[]): Command => ["CACHE.BF.MADD", filter, ...items];
 
-export function begin(filter: Arg, { errorRate, capacity }: FilterShape, timeout: number): Command {
-  return ["CACHE.BF.BEGIN", filter, `${errorRate}`, `${capacity}`, "TIMEOUT", span(timeout)];
+export function begin(filter: Arg, build: Build, id: string | undefined): Command {
+  const { errorRate, capacity, timeout, every } = build;
+  const options = ["NX", "TIMEOUT", span(timeout), "OLDER", span(every)];
+  if (id) options.push("INBOX", id);
+  return ["CACHE.BF.BEGIN", filter, `${errorRate}`, `${capacity}`, ...options];
 }
+
+export const abort = (filter: Arg, token: Buffer): Command => ["CACHE.BF.ABORT", filter, token];
 
 export const commit = (filter: Arg, token: Buffer): Command => ["CACHE.BF.COMMIT", filter, token];
 
 export const describe = (key: Arg): Command => ["CACHE.INFO", key];
 
+export const isNoSuchInbox = (error: unknown) => messageOf(error).startsWith("ERR no such inbox");
+
+/** An error, or no answer at all, is `down`. */
 export function parseReply(fields: unknown): Reply {
-  const [state, data, token, ms] = fields as [
-    Buffer | string,
-    Buffer | null,
-    Buffer | null,
-    unknown,
-  ];
+  if (!Array.isArray(fields)) return DOWN;
+  const [state, data, token, ms] = fields;
   return { state: state.toString() as State, data, token, ms: Number(ms) };
 }
 
-/** The replies to a read of one key or of several. */
-export function parseReplies([name]: Command, answer: unknown): Reply[] {
-  return (name === "CACHE.MGETLOCK" ? (answer as unknown[]) : [answer]).map(parseReply);
-}
-
-/** Whether the reply to `describe` is that of a trusted filter. */
-export function parseTrust(info: unknown): boolean {
-  // A map comes as a flat array or as an object, by protocol and client.
-  const fields: unknown[] = Array.isArray(info) ? info : Object.entries(info ?? {}).flat();
-  const state = fields.findIndex((field, at) => at % 2 === 0 && `${field}` === "state") + 1;
-  return `${fields[state]}` === "trusted";
+/** A delivered error becomes a hint to read again, and that read meets the error itself. */
+export function parseDeliveries(answer: unknown): [Reply, number[]][] {
+  return (answer as [unknown, unknown[]][]).map(([fields, tickets]) => [
+    fields instanceof Error ? replyOf("wait") : parseReply(fields),
+    tickets.map(Number),
+  ]);
 }

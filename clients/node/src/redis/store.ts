@@ -1,14 +1,16 @@
 import { grouped } from "../batches.js";
-import type { Call, Reply } from "../call.js";
+import type { Call, Grant, Keys, Replies, Reply } from "../call.js";
 import { UnavailableError } from "../errors.js";
 import type { Report } from "../events.js";
-import type { Link } from "../link.js";
+import type { Driver } from "../link/driver.js";
+import { isUnwritable } from "../link/faults.js";
 import { type Config, guardedItem, type Invalidation, type Policy } from "../policy.js";
-import { type Clock, type Entry, type FilterShape, Store } from "../store.js";
+import { type Build, type Clock, type Ending, type Entry, Store } from "../store.js";
 import * as commands from "./commands.js";
-import { Leases } from "./leases.js";
+import { Inboxes } from "./inboxes.js";
+import { Reads } from "./reads.js";
 import { Server } from "./server.js";
-import { Waiting } from "./waiting.js";
+import { Tickets } from "./tickets.js";
 
 /** The store that is a server with the module. */
 export class RedisStore extends Store {
@@ -16,52 +18,71 @@ export class RedisStore extends Store {
   readonly client: object;
   readonly prefix: string;
   readonly #server: Server;
-  readonly #waiting: Waiting;
-  readonly #leases: Leases;
+  readonly #tickets: Tickets;
+  readonly #inboxes: Inboxes;
+  readonly #reads: Reads;
 
-  constructor(link: Link, config: Config, report: Report) {
+  constructor(driver: Driver, config: Config, report: Report) {
     super();
-    this.client = link.client;
+    this.client = driver.client;
     this.prefix = config.prefix;
-    this.#server = new Server(link, config, report);
-    this.#waiting = new Waiting(this.#server, config, report);
-    this.#leases = new Leases(this.#server, this.#waiting, report);
+    this.#server = new Server(driver, config, report);
+    this.#tickets = new Tickets(this.#server);
+    this.#inboxes = new Inboxes(this.#server, this.#tickets);
+    this.#reads = new Reads(this.#server, this.#tickets, this.#inboxes);
   }
 
-  read(call: Call, key: string): Promise<Reply> {
-    return this.#server.read(call, key, this.#server.readCommand(call, key));
+  read(call: Call, keys: Keys, replies: Replies): Promise<unknown> | undefined {
+    return this.#reads.read(call, keys, replies);
   }
 
-  readMany(call: Call, keys: string[]): Promise<Map<string, Reply>> {
-    return this.#server.readMany(call, keys);
+  wait(call: Call, ms: number): Promise<Replies> {
+    return this.#tickets.wait(call, ms);
   }
 
-  wait(call: Call, key: string, last: Reply): Promise<Reply> {
-    return this.#waiting.wait(call, key, last);
+  withdraw(call: Call): void {
+    this.#tickets.withdrawAll(call);
   }
 
-  get(call: Call, key: string, fresh: boolean): Promise<Reply> {
-    return this.#server.read(call, key, commands.get(this.#server.prefixed(key), fresh));
+  async get(call: Call, key: string, fresh: boolean): Promise<Reply> {
+    const get = commands.get(this.#server.prefixed(key), fresh);
+    return commands.parseReply(await this.#server.attempt(key, get, call));
   }
 
-  seize(call: Call, key: string): Promise<Reply> {
-    return this.#server.ask(call, key, commands.refreshing(this.#server.readCommand(call, key)));
+  extend(call: Call, ms: number): void {
+    for (const [key, { token }] of call.grants) {
+      this.#server.notify(key, commands.extend(this.#server.prefixed(key), token, ms));
+    }
   }
 
-  keep(call: Call, keys: string[]): () => void {
-    return this.#leases.keep(call, keys);
+  async fill(call: Call, key: string, entry: Entry): Promise<void> {
+    const { token, ticket } = call.grants.get(key) as Grant;
+    try {
+      const ms = await this.#server.run(commands.fill, key, entry, call.policy, token);
+      call.grants.delete(key);
+      if (ticket !== undefined) this.#tickets.forget(ticket);
+      if (Number(ms) === 0) this.#server.report("fill_refused", key);
+    } catch (error) {
+      this.#server.report("fill_refused", key, error);
+      const passed = this.release(call, [key], "pass");
+      // The caller shouldn't wait a second time for a server that is down.
+      if (!isOutage(error)) await passed;
+    }
   }
 
-  detach(call: Call): void {
-    this.#leases.detach(call);
-  }
-
-  fill(call: Call, key: string, entry: Entry, began: number): Promise<void> {
-    return this.#leases.fill(call, key, entry, began);
-  }
-
-  release(call: Call, keys = [...call.grants.keys()], backoff = 0): Promise<void> {
-    return this.#leases.release(call, keys, backoff);
+  async release(call: Call, keys = [...call.grants.keys()], ending?: Ending): Promise<void> {
+    const releases = keys.map(async (key) => {
+      const { token, ticket } = call.grants.get(key) as Grant;
+      call.grants.delete(key);
+      try {
+        await this.#server.run(commands.release, key, token, call.policy, ending);
+        if (ticket !== undefined) this.#tickets.forget(ticket);
+      } catch {
+        // A server that refuses writes still takes this. Without a ticket, the lease runs out.
+        if (ticket !== undefined) this.#tickets.withdraw([{ number: ticket, key }]);
+      }
+    });
+    await Promise.all(releases);
   }
 
   async set(key: string, entry: Entry, policy: Policy): Promise<void> {
@@ -70,10 +91,6 @@ export class RedisStore extends Store {
 
   async invalidate(key: string, how: Invalidation): Promise<boolean> {
     return Number(await this.#server.run(commands.invalidate, key, how)) === 1;
-  }
-
-  async discard(key: string, data: Buffer): Promise<void> {
-    await this.#server.run(commands.discard, key, data);
   }
 
   primaryOf(key: string): string {
@@ -85,16 +102,12 @@ export class RedisStore extends Store {
     const { guard } = call.policy;
     if (!guard) return [];
     const absent: string[] = [];
-    const unasked = keys.filter((key) => !this.#server.guards(call, key));
+    const unasked = keys.filter((key) => !this.#reads.asksFilter(call, key));
     for (const batch of grouped(unasked, () => 0)) {
-      if (!this.#server.admits(guard.filter)) break;
       const items = batch.map((key) => guardedItem(guard, key));
-      try {
-        const verdicts = (await this.#server.run(commands.check, guard.filter, items)) as unknown[];
-        absent.push(...batch.filter((_, at) => Number(verdicts[at]) === 0));
-      } catch (error) {
-        if (!(error instanceof UnavailableError)) throw error;
-      }
+      const check = commands.check(this.#server.prefixed(guard.filter), items);
+      const verdicts = (await this.#server.attempt(guard.filter, check)) as unknown[] | undefined;
+      absent.push(...batch.filter((_, at) => Number(verdicts?.[at]) === 0));
     }
     return absent;
   }
@@ -104,20 +117,34 @@ export class RedisStore extends Store {
     for (const answer of answers) if (answer instanceof Error) throw answer;
   }
 
-  async beginFilter(name: string, shape: FilterShape, timeout: number): Promise<Buffer> {
-    return (await this.#server.run(commands.begin, name, shape, timeout)) as Buffer;
+  /** The build belongs to the inbox, so that a dead builder is replaced at once. */
+  async beginFilter(name: string, build: Build): Promise<Buffer | null> {
+    // An inbox can't be opened before the client has connected, which any command waits for.
+    if (!this.#server.driver.isReady()) await this.#server.run(commands.describe, name);
+    const id = (await this.#inboxes.open(name)) && this.#tickets.inboxId;
+    const begin = (inbox?: string) => this.#server.run(commands.begin, name, build, inbox);
+    const token = await begin(id).catch((error) => {
+      if (commands.isNoSuchInbox(error)) return begin();
+      // The build may have begun, and without its token only this can end it.
+      if (id && isOutage(error)) this.#inboxes.drop(this.#server.primary(name));
+      throw error;
+    });
+    return token as Buffer | null;
   }
 
   async commitFilter(name: string, token: Buffer): Promise<boolean> {
     return Number(await this.#server.run(commands.commit, name, token)) === 1;
   }
 
-  async isTrusted(name: string): Promise<boolean> {
-    return commands.parseTrust(await this.#server.run(commands.describe, name));
+  async abortFilter(name: string, token: Buffer): Promise<void> {
+    await this.#server.run(commands.abort, name, token).catch(() => {});
   }
 
   close(): void {
-    this.#waiting.lines.close();
-    this.#server.link.close();
+    this.#inboxes.close();
+    this.#server.diagnosis.close();
   }
 }
+
+const isOutage = (error: unknown) =>
+  error instanceof UnavailableError && !isUnwritable(error.cause);

@@ -1,0 +1,112 @@
+// One run of a loader.
+
+import { inspect, types } from "node:util";
+import { type Call, type Keys, type LoadContext, tick } from "./call.js";
+import { isPlain } from "./codec.js";
+import { type Encoded, encode, entryOf, isWorthStoring, meansMissing } from "./entries.js";
+import type { Report } from "./events.js";
+import type { Entry } from "./store.js";
+import { LATE, within } from "./timing.js";
+
+export type Values = Map<string, unknown>;
+/** A key has no `entry` if nothing is to be stored in it. */
+export type Loaded = Map<string, Encoded & { entry?: Entry }>;
+
+/** Runs some work in a context of its own. */
+export type Wrapper = <T>(work: () => Promise<T>) => Promise<T>;
+
+export const unwrapped: Wrapper = (work) => work();
+
+/** Nothing can stop a loader, so it may go on after its caller has left. */
+export class Run {
+  readonly began = tick();
+  readonly loaded: Promise<Loaded>;
+  /** Whether the loader took its signal. If so, what it returns after an abort may be partial. */
+  listens = false;
+  readonly #controller = new AbortController();
+  #failed = false;
+
+  constructor(
+    private readonly call: Call,
+    private readonly keys: Keys,
+    private readonly leased: boolean,
+    private readonly report: Report,
+    wrap = unwrapped,
+  ) {
+    for (const key of keys) report(leased ? "load" : "direct_load", key);
+    this.loaded = wrap(() => this.#find()).then((found) => this.#prepare(found));
+    this.loaded.catch((error) => this.#fail(error));
+  }
+
+  /** Whether the call ended first. */
+  get abandoned(): boolean {
+    return this.#controller.signal.aborted;
+  }
+
+  /** Aborts the loader's signal if the call ends first. */
+  async result(): Promise<Loaded> {
+    const { call } = this;
+    const loaded = await within(this.loaded, call.remaining(), call.signal).catch((error) => {
+      if (call.signal?.aborted) this.#controller.abort(error);
+      throw error;
+    });
+    if (loaded !== LATE) return loaded;
+    const error = call.expired(this.keys[0]);
+    this.#fail(error);
+    this.#controller.abort(error);
+    throw error;
+  }
+
+  async #find(): Promise<Values> {
+    const { call, keys } = this;
+    const listen = () => {
+      this.listens = true;
+      return this.#controller.signal;
+    };
+    const context: LoadContext = {
+      get signal() {
+        return listen();
+      },
+    };
+    let result: unknown;
+    try {
+      result = await call.runLoader(keys, context, this.leased);
+    } catch (error) {
+      // Of several keys, the error doesn't say which is the missing one.
+      if (keys.length === 1 && meansMissing(call.policy, error)) return new Map();
+      throw error;
+    }
+    return call.kind === "batch" ? byKey(keys, result) : new Map([[keys[0], result]]);
+  }
+
+  #prepare(found: Values): Loaded {
+    const { policy } = this.call;
+    const prepare = (key: string) => {
+      const value = found.get(key);
+      const encoded = encode(policy.codec, key, value);
+      if (!this.leased || !isWorthStoring(policy, value)) return encoded;
+      return { ...encoded, entry: entryOf(policy, value, encoded.data) };
+    };
+    return new Map(this.keys.map((key) => [key, prepare(key)]));
+  }
+
+  #fail(error: unknown): void {
+    if (!this.#failed) for (const key of this.keys) this.report("load_failed", key, error);
+    this.#failed = true;
+  }
+}
+
+/** A key that is left out doesn't exist, so a result of the wrong shape must not pass. */
+function byKey(keys: string[], result: unknown): Values {
+  if (!types.isMap(result) && !isPlain(result)) {
+    throw new TypeError("a batch loader returns a Map or a plain object, by key");
+  }
+  const found = types.isMap(result) ? (result as Values) : new Map(Object.entries(result));
+  const asked = new Set(keys);
+  for (const key of found.keys()) {
+    if (!asked.has(key)) {
+      throw new RangeError(`the batch loader returned ${inspect(key)}, which it was not asked for`);
+    }
+  }
+  return found;
+}
