@@ -116,7 +116,8 @@ UPSETS: dict[str, Callable[[Server, str], object]] = {
 
 
 @pytest.mark.only("cluster", "sentinel")
-def test_waits_go_on_when_their_inbox_is_disturbed_or_lost(app: App, redis: Standalone) -> None:
+def test_waits_go_on_when_their_inbox_is_disturbed_or_lost(start: Start, redis: Standalone) -> None:
+    app = start(breaker_cooldown="50ms")
     for key, upset in UPSETS.items():
         server, token = redis.owner(key), redis.hold(key)
         calls = app.crowd([key] * 5)

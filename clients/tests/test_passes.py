@@ -32,7 +32,7 @@ def test_after_a_false_store_if_every_waiter_loads_at_once(start: Start, redis: 
     assert first.value == {"keep": False}
     _all_nine_load_at_once(app, waiters, [{"keep": False, "by": at} for at in range(9)])
     assert redis.describe("k")["pass_ms"] > 200_000
-    assert [app.get("k", returns={"keep": at}).value for at in (1, 2)] == [{"keep": 1}] * 2
+    assert app.get("k", returns={"keep": True}).value == app.get("k").value == {"keep": True}
     assert (redis.stat("backoffs"), app.events["direct_load"]) == (0, 0)
 
 
