@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use cacheshield_core::cache::LimitUse;
 use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
@@ -21,6 +22,8 @@ pub fn write(lock: Lock, info: &mut Info) {
         info.field("panics", ffi::panics());
         info.field("leases", cache.leases());
         info.field("waiters", cache.waiters());
+        info.field("inboxes", cache.inboxes());
+        info.field("holds", cache.holds());
         info.field("tracked_keys", cache.tracked_keys());
         info.field("negative_entries", entry::negative_entries());
         info.field("limits", cache.limits().len());
@@ -28,7 +31,8 @@ pub fn write(lock: Lock, info: &mut Info) {
             cache.limits().k_smallest_by_key(LIMITS_SHOWN, |limit| Reverse((limit.refused, limit.running)));
         for (index, limit) in busiest.enumerate() {
             let name = percent_encode(limit.name, ESCAPED);
-            let figures = format!("name={name},running={},refused={}", limit.running, limit.refused);
+            let LimitUse { running, refused, queued, .. } = limit;
+            let figures = format!("name={name},running={running},refused={refused},queued={queued}");
             info.field(&format!("limit_{index}"), figures);
         }
     });

@@ -37,6 +37,7 @@ impl Module for Cacheshield {
         setup.data_type::<store::entry::Entry>()?;
         setup.data_type::<store::filter::Filter>()?;
         commands::register(setup, aliases)?;
+        store::alarm::on_ring(store::tick::tick);
         setup.events(events::handle)?;
         setup.info(info::write);
         Ok(())

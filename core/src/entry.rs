@@ -47,6 +47,14 @@ pub struct Pace {
 }
 
 impl Stored {
+    /// Whether it has a value's bytes, even if their time is up.
+    pub fn has_value(&self) -> bool {
+        matches!(
+            self,
+            Self::Plain { .. } | Self::Entry { header: Header { content: Content::Value { .. }, .. }, .. }
+        )
+    }
+
     /// The header that is in force at `now`: shortened to the key's expiry, without what has ended.
     #[inline]
     pub fn at(&self, now: Instant) -> Header {

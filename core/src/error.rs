@@ -14,6 +14,12 @@ pub enum Error {
     WrongType,
     #[error("OOM command not allowed when used memory > 'maxmemory'.")]
     OutOfMemory,
+    #[error("MISCONF the server can't write to its disk, so it refuses writes and grants no lease")]
+    DiskFailing,
+    #[error("NOREPLICAS Not enough good replicas to write.")]
+    TooFewReplicas,
+    #[error("READONLY You can't write against a read only replica.")]
+    Replica,
     #[error("CROSSSLOT Keys in request don't hash to the same slot")]
     CrossSlot,
     #[error("TRYAGAIN Multiple keys request during rehashing of slot")]
@@ -28,6 +34,10 @@ pub enum Error {
     UnknownOption(Quoted),
     #[error("ERR option {0} is given twice")]
     RepeatedOption(&'static str),
+    #[error("ERR {0} needs {1}")]
+    Needs(&'static str, &'static str),
+    #[error("ERR {0} and {1} can't be given together")]
+    Conflict(&'static str, &'static str),
     #[error("ERR {name} must be {expected}, not {given}")]
     Invalid { name: &'static str, expected: &'static str, given: Quoted },
     #[error("ERR {name} needs a unit: write {number}ms or {number}s")]
@@ -40,6 +50,18 @@ pub enum Error {
     TooLong { name: &'static str, max: Span },
     #[error("ERR numkeys is {0}, but fewer keys follow")]
     TooFewKeys(usize),
+    #[error("ERR no such inbox")]
+    NoInbox,
+    #[error("ERR this inbox is open on another connection")]
+    InboxTaken,
+    #[error("ERR this connection already has an inbox")]
+    SecondInbox,
+    #[error("ERR the inbox was closed")]
+    InboxClosed,
+    #[error("ERR an inbox can't be read in a transaction or a script")]
+    InboxCannotBlock,
+    #[error("ERR ticket {0} is in use for another key")]
+    TicketInUse(u64),
     #[error("ERR format version {0} is not one that this release of the module can read")]
     UnknownVersion(Quoted),
     #[error("ERR the entry is damaged")]

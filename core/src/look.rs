@@ -20,6 +20,16 @@ pub enum Look {
     Nothing,
 }
 
+impl Look {
+    /// What there is to serve.
+    pub(crate) fn served(self) -> Option<Reply> {
+        match self {
+            Self::Served(reply) | Self::Refresh(reply, _) => Some(reply),
+            Self::Nothing => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motive {
     Stale,

@@ -1,8 +1,8 @@
 //! What a read answers.
 
-use crate::change::Source;
+use std::sync::Arc;
+
 use crate::error::Result;
-use crate::request::ClientId;
 use crate::time::Span;
 use crate::token::Token;
 
@@ -15,11 +15,22 @@ pub enum State {
     Wait,
     Busy,
     Failed,
+    Pending,
+    NoInbox,
 }
 
 impl State {
-    pub const ALL: [Self; 7] =
-        [Self::Hit, Self::Stale, Self::Null, Self::Miss, Self::Wait, Self::Busy, Self::Failed];
+    pub const ALL: [Self; 9] = [
+        Self::Hit,
+        Self::Stale,
+        Self::Null,
+        Self::Miss,
+        Self::Wait,
+        Self::Busy,
+        Self::Failed,
+        Self::Pending,
+        Self::NoInbox,
+    ];
 
     #[inline]
     pub const fn name(self) -> &'static str {
@@ -31,6 +42,8 @@ impl State {
             Self::Wait => "wait",
             Self::Busy => "busy",
             Self::Failed => "failed",
+            Self::Pending => "pending",
+            Self::NoInbox => "noinbox",
         }
     }
 
@@ -55,11 +68,20 @@ impl Reply {
     }
 }
 
-/// The reply for a blocked client.
+/// A waiter's answer. All who get one value share a copy, which outlives any change to the key.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Answer {
-    pub client: ClientId,
+pub struct Delivery {
     pub reply: Result<Reply>,
-    /// Where the value is, if the reply's state has one.
-    pub value: Source,
+    pub value: Option<Arc<[u8]>>,
+    /// Whom it is for, in an inbox.
+    pub tickets: Vec<u64>,
+}
+
+/// What a blocked client is sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mail {
+    /// It was blocked in a read.
+    Read(Delivery),
+    /// It was blocked on its inbox.
+    Inbox(Result<Vec<Delivery>>),
 }

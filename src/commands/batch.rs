@@ -1,6 +1,6 @@
-//! `CACHE.MGETLOCK`: the single read, key by key, once it is sure that none of them will fail.
+//! `CACHE.MGETLOCK`: the single read, key by key, once it is sure that all of them hold what it can read.
 
-use cacheshield_core::cache::{Caller, Memory};
+use cacheshield_core::cache::Caller;
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
@@ -10,8 +10,8 @@ use itertools::Itertools;
 use super::read::{contend, try_serve};
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::now;
-use crate::store::turn::Turn;
-use crate::store::{entry, memory};
+use crate::store::visit::KeyVisit;
+use crate::store::{entry, refusal};
 
 /// How many keys ahead of the reply their values are fetched.
 const AHEAD: usize = 4;
@@ -20,19 +20,13 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let names = parse::batch_keys(&mut args)?;
     let read = parse::batch_read(args, names.len())?;
+    refusal::require_primary(ctx)?;
     let (lock, out, now, flags) = (ctx.lock(), ctx.replier(), now(ctx), ctx.flags());
     if flags.is_cluster() {
         check_routing(ctx, names)?;
     }
     let caller = Caller { client: ctx.client_id(), can_block: false };
-    let memory = memory::judge(ctx, flags, names[0]);
-    if memory == Memory::Full {
-        for &name in names {
-            let stored = entry::inspect(&ctx.open(name, Touch::Peek))?;
-            let turn = Turn::new(ctx, name, stored, now, memory);
-            turn.read(ctx, |cache, visit| cache.check_read(visit, &read), |_, checked| checked)?;
-        }
-    }
+    let refusal = refusal::judge(ctx, flags, names[0]);
     let mut batch = ctx.open_batch(names, Touch::Count);
     batch.iter().try_for_each(entry::check_type)?;
     out.array(names.len());
@@ -47,15 +41,15 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let Some((start, first)) = first_unserved else { return Ok(()) };
 
     let mut first = Some(first);
-    for &name in &names[start..] {
+    for (index, &name) in names.iter().enumerate().skip(start) {
         let found = first
             .take()
             .unwrap_or_else(|| try_serve(lock, out, &mut ctx.fetch(name, Touch::Peek), &read, now));
         let result = found.and_then(|unserved| {
             let Some((stored, look)) = unserved else { return Ok(()) };
-            contend(ctx, Turn::new(ctx, name, stored, now, memory), look, &read, caller)
+            contend(ctx, KeyVisit::new(ctx, name, stored, now, refusal), look, &read.nth(index), caller)
         });
-        // Another module's notification handler may have changed the key since. The array must stay whole.
+        // A key that can't be granted its lease fails alone.
         result.unwrap_or_else(|error| out.error(&error));
     }
     Ok(())

@@ -51,9 +51,10 @@ fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
         ("fresh_ms", now.until(fresh_until).to_reply()),
         ("gone_ms", now.until(header.content.end()).to_reply()),
         ("delta_ms", pace.map_or(default_delta, |pace| pace.delta).to_reply()),
-        ("hold_ms", now.until(header.hold_until).to_reply()),
+        ("hold_ms", now.until(header.hold_until).max(activity.hold_left).to_reply()),
         ("lease_ms", activity.lease_left.to_reply()),
         ("backoff_ms", activity.backoff_left.to_reply()),
+        ("pass_ms", activity.pass_left.to_reply()),
         ("waiters", activity.waiters as i64),
     ];
     out.map(texts.len() + numbers.len());

@@ -3,6 +3,7 @@
 mod batch;
 mod describe;
 mod filter;
+mod inbox;
 mod read;
 mod table;
 mod write;

@@ -12,8 +12,8 @@ use cacheshield_core::time::{Instant, Span};
 
 use crate::ffi::{Arg, Context, Key, Lock, Replier, Touch};
 use crate::state::{now, with_cache};
-use crate::store::turn::Turn;
-use crate::store::{entry, memory, reply, waiters};
+use crate::store::visit::KeyVisit;
+use crate::store::{entry, mail, refusal, reply};
 
 pub fn getlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     read_one(ctx, args, 0.0)
@@ -38,6 +38,7 @@ pub fn guarded_read(
     read: &Read,
     may_exist: impl FnOnce(&mut Context) -> Result<bool>,
 ) -> Result<()> {
+    refusal::require_primary(ctx)?;
     let now = now(ctx);
     let (lock, out) = (ctx.lock(), ctx.replier());
     let unserved = try_serve(lock, out, &mut ctx.fetch(name, Touch::Count), read, now)?;
@@ -47,9 +48,9 @@ pub fn guarded_read(
         return Ok(());
     }
     let flags = ctx.flags();
-    let memory = memory::judge(ctx, flags, name);
+    let refusal = refusal::judge(ctx, flags, name);
     let caller = Caller { client: ctx.client_id(), can_block: flags.can_block() };
-    contend(ctx, Turn::new(ctx, name, stored, now, memory), look, read, caller)
+    contend(ctx, KeyVisit::new(ctx, name, stored, now, refusal), look, read, caller)
 }
 
 pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
@@ -85,14 +86,20 @@ pub(super) fn try_serve(
 
 /// The rest of a read that wants the lease.
 #[inline(never)]
-pub(super) fn contend(ctx: &mut Context, turn: Turn, look: Look, read: &Read, caller: Caller) -> Result<()> {
-    let (lock, out, name) = (ctx.lock(), ctx.replier(), turn.name);
-    turn.read(
+pub(super) fn contend(
+    ctx: &mut Context,
+    visit: KeyVisit,
+    look: Look,
+    read: &Read,
+    caller: Caller,
+) -> Result<()> {
+    let (lock, out, name) = (ctx.lock(), ctx.replier(), visit.name);
+    visit.read(
         ctx,
         |cache, visit| cache.read(visit, look, read, caller),
         |ctx, outcome| {
             match outcome? {
-                Outcome::Block => waiters::block(ctx),
+                Outcome::Block => mail::block(ctx),
                 Outcome::Reply(decided) if decided.state.has_value() => {
                     reply::send(lock, out, &decided, Some(entry::value(&mut ctx.open(name, Touch::Peek))));
                 }

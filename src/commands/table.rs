@@ -1,9 +1,11 @@
 //! Every cache command, declared once.
 //!
-//! Reads that can grant a lease are writes, since a grant leaves a marker. They are not `Grow`, so that
-//! hits are served when memory is full.
+//! Reads that can grant a lease write, since a grant leaves a marker. They are not declared as writes, so that
+//! hits are served whenever `GET` would be.
 
-use super::{batch, describe, read, write};
+use cacheshield_core::protocol::cache::ReadOption;
+
+use super::{batch, describe, inbox, read, write};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
 pub const READ_KEY: Param = Param::key("key", KeyUse::Read);
@@ -11,18 +13,14 @@ pub const LOCK_KEY: Param = Param::key("key", KeyUse::ReadAndUpdate);
 pub const WRITE_KEY: Param = Param::key("key", KeyUse::Update);
 
 const DURATION: Param = Param::text("duration");
-pub const LEASE: Param = DURATION.option("LEASE");
-pub const WAIT: Param = DURATION.option("WAIT");
-pub const FRESH: Param = Param::flag("FRESH");
-pub const BETA: Param = Param::number("beta").option("BETA");
-pub const REFRESH: Param = Param::flag("REFRESH");
-pub const LIMIT: Param = Param::group("limit", &[Param::text("name"), Param::integer("n")]).option("LIMIT");
-pub const AUTORELEASE: Param = Param::flag("AUTORELEASE");
 const JITTER: Param = Param::text("range").option("JITTER");
 const STALE: Param = DURATION.option("STALE");
 const TOKEN: Param = Param::text("token");
+const ID: Param = Param::text("id");
+const TICKET: Param = Param::integer("ticket");
 
-const LOCKING_READ: &[Param] = &[LOCK_KEY, LEASE, WAIT, FRESH, BETA, REFRESH, LIMIT, AUTORELEASE];
+pub const READ_OPTIONS: usize = ReadOption::ALL.len();
+const LOCKING_READ: &[Param] = &with_read_options::<{ 1 + READ_OPTIONS }>(&[LOCK_KEY]);
 const CONSTANT: &str = "O(1)";
 const PER_WAITER: &str = "O(1), plus O(1) for each waiter that it answers";
 
@@ -31,7 +29,7 @@ pub const COMMANDS: &[Command] = &[
         name: "CACHE.GETLOCK",
         summary: "Returns a key's value, or gives one caller the lease to load it.",
         complexity: CONSTANT,
-        access: Access::Write,
+        access: Access::Lock,
         fast: true,
         params: LOCKING_READ,
         handler: Handler::new(read::getlock),
@@ -40,7 +38,7 @@ pub const COMMANDS: &[Command] = &[
         name: "CACHE.XFETCH",
         summary: "Reads as CACHE.GETLOCK does, and picks one caller to refresh a value before it expires.",
         complexity: CONSTANT,
-        access: Access::Write,
+        access: Access::Lock,
         fast: true,
         params: LOCKING_READ,
         handler: Handler::new(read::xfetch),
@@ -49,18 +47,9 @@ pub const COMMANDS: &[Command] = &[
         name: "CACHE.MGETLOCK",
         summary: "Reads several keys, each as CACHE.GETLOCK does.",
         complexity: "O(N) for N keys",
-        access: Access::Write,
+        access: Access::Lock,
         fast: false,
-        params: &[
-            Param::integer("numkeys"),
-            LOCK_KEY.repeated(),
-            LEASE,
-            FRESH,
-            BETA,
-            REFRESH,
-            LIMIT,
-            AUTORELEASE,
-        ],
+        params: &with_read_options::<{ 2 + READ_OPTIONS }>(&[Param::integer("numkeys"), LOCK_KEY.repeated()]),
         handler: Handler::new(batch::mgetlock),
     },
     Command {
@@ -69,8 +58,26 @@ pub const COMMANDS: &[Command] = &[
         complexity: CONSTANT,
         access: Access::Read,
         fast: true,
-        params: &[READ_KEY, FRESH],
+        params: &[READ_KEY, Param::flag("FRESH")],
         handler: Handler::new(read::get),
+    },
+    Command {
+        name: "CACHE.INBOX",
+        summary: "Opens an inbox on this connection, or returns the answers that have arrived in it.",
+        complexity: "O(N) for N answers",
+        access: Access::Keyless,
+        fast: false,
+        params: &[ID],
+        handler: Handler::new(inbox::inbox),
+    },
+    Command {
+        name: "CACHE.WITHDRAW",
+        summary: "Ends the waits and leases of an inbox's tickets.",
+        complexity: "O(N) for N tickets",
+        access: Access::Keyless,
+        fast: false,
+        params: &[ID, TICKET, Param::integer("count").optional()],
+        handler: Handler::new(inbox::withdraw),
     },
     Command {
         name: "CACHE.SETJ",
@@ -104,7 +111,7 @@ pub const COMMANDS: &[Command] = &[
         complexity: PER_WAITER,
         access: Access::Write,
         fast: true,
-        params: &[WRITE_KEY, TOKEN, DURATION.option("BACKOFF")],
+        params: &[WRITE_KEY, TOKEN, DURATION.option("BACKOFF"), DURATION.option("PASS")],
         handler: Handler::new(write::release),
     },
     Command {
@@ -149,7 +156,37 @@ pub const COMMANDS: &[Command] = &[
         complexity: CONSTANT,
         access: Access::Grow,
         fast: false,
-        params: &[WRITE_KEY, Param::integer("version"), Param::text("header"), Param::text("value")],
+        params: &[
+            WRITE_KEY,
+            Param::integer("version"),
+            Param::text("header"),
+            Param::text("value").optional(),
+        ],
         handler: Handler::new(write::apply),
     },
 ];
+
+/// The parameters of a read that can grant a lease: `first`, and then every option.
+pub const fn with_read_options<const N: usize>(first: &[Param]) -> [Param; N] {
+    const LIMIT: Param = Param::group("limit", &[Param::text("name"), Param::integer("n")]);
+    const INBOX: Param = Param::group("inbox", &[ID, TICKET]);
+    assert!(N == first.len() + READ_OPTIONS);
+    let (mut params, mut index) = ([DURATION; N], 0);
+    params.split_at_mut(first.len()).0.copy_from_slice(first);
+    while index < READ_OPTIONS {
+        let option = ReadOption::ALL[index];
+        params[first.len() + index] = match option {
+            ReadOption::Lease | ReadOption::Wait | ReadOption::Deadline => DURATION,
+            ReadOption::Fresh | ReadOption::Refresh | ReadOption::Autorelease | ReadOption::Queue => {
+                Param::flag(option.word())
+            }
+            ReadOption::Beta => Param::number("beta"),
+            ReadOption::Limit => LIMIT,
+            ReadOption::OneLoad => ID,
+            ReadOption::Inbox => INBOX,
+        }
+        .option(option.word());
+        index += 1;
+    }
+    params
+}

@@ -10,9 +10,9 @@ use cacheshield_core::request::{Fill, KeyRef};
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::now;
 use crate::store::commit::put_entry;
-use crate::store::entry::{self, check_type, negative_entries};
-use crate::store::turn::Turn;
-use crate::store::wake;
+use crate::store::entry::{self, negative_entries};
+use crate::store::visit::KeyVisit;
+use crate::store::{alarm, refusal};
 
 pub fn setj(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
@@ -28,7 +28,7 @@ pub fn setnull(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 
 fn fill(ctx: &mut Context, name: Arg, value: Option<Arg>, fill: &Fill) -> Result<()> {
     let decide = |cache: &mut Cache, visit: &Visit| cache.fill(visit, fill, negative_entries());
-    let freshness = Turn::write(ctx, name, Touch::Write, value, decide)?;
+    let freshness = KeyVisit::write(ctx, name, Touch::Write, value, decide)?;
     ctx.replier().integer(freshness.to_reply());
     Ok(())
 }
@@ -36,8 +36,8 @@ fn fill(ctx: &mut Context, name: Arg, value: Option<Arg>, fill: &Fill) -> Result
 pub fn release(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
-    let (token, backoff) = parse::release(args)?;
-    yes_or_no(ctx, name, |cache, visit| cache.release(visit, token, backoff))
+    let (token, why) = parse::release(args)?;
+    yes_or_no(ctx, name, |cache, visit| cache.release(visit, token, why))
 }
 
 pub fn extend(ctx: &mut Context, args: &[Arg]) -> Result<()> {
@@ -57,6 +57,7 @@ pub fn invalidate(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         ctx.replier().integer(0);
         return Ok(());
     }
+    refusal::learn_memory_limit(ctx.lock());
     yes_or_no(ctx, name, |cache, visit| cache.invalidate(visit, &request))
 }
 
@@ -78,10 +79,15 @@ pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let name = *args.next("key")?;
     let (header, expires, value) = parse::apply(args)?;
     let mut key = ctx.open_to_write(name, Touch::Write);
-    check_type(&key)?;
-    put_entry(&mut key, &header, expires, value);
+    let stored = entry::inspect(&key)?;
+    if value.is_some() || stored.has_value() {
+        put_entry(&mut key, &header, expires, value);
+    } else if !key.is_missing() {
+        // The value that was to be kept isn't here.
+        key.delete();
+    }
     drop(key);
-    wake::report(ctx, |cache, now| {
+    alarm::report(ctx, |cache, now| {
         cache.key_changed(KeyRef { db: ctx.db(), name: name.bytes() }, now);
     });
     ctx.replicate_verbatim();
@@ -94,7 +100,7 @@ fn yes_or_no(
     name: Arg,
     decide: impl FnOnce(&mut Cache, &Visit) -> Decision<bool>,
 ) -> Result<()> {
-    let yes = Turn::write(ctx, name, Touch::Write, None, decide)?;
+    let yes = KeyVisit::write(ctx, name, Touch::Write, None, decide)?;
     ctx.replier().integer(yes.into());
     Ok(())
 }

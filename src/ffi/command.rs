@@ -61,6 +61,8 @@ impl Setup<'_> {
     pub fn command(&self, command: &Command, category: Option<&str>) -> Result<(), String> {
         let (flags, categories) = match command.access {
             Access::Read => ("readonly", "read"),
+            Access::Lock => ("may-replicate", "write"),
+            Access::Keyless => ("", "write"),
             Access::Write => ("write", "write"),
             Access::Grow => ("write deny-oom", "write"),
             Access::Admin => ("admin allow-loading allow-stale", "admin dangerous"),
@@ -92,7 +94,8 @@ impl Setup<'_> {
             args: arena.params(command.params),
         };
         let name = arena.text(&command.name.to_ascii_lowercase());
-        let (flags, categories) = (arena.text(&flags.join(" ")), arena.text(&categories.join(" ")));
+        let (flags, categories) =
+            (arena.text(flags.join(" ").trim_start()), arena.text(&categories.join(" ")));
         // SAFETY: the module is loading. The server copies everything, and the arena outlives these calls.
         let accepted = unsafe {
             api!(RedisModule_CreateCommand)(

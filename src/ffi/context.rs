@@ -1,14 +1,13 @@
 //! One callback's view of the server.
 
 use std::ffi::{CStr, c_int};
-use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::{Arg, Lock, OK, OwnedString, builtin, c_string};
+use super::{Arg, Lock, OK, c_string};
 
 /// For callbacks that the server gives no context. It is never freed.
 static DETACHED: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
@@ -159,50 +158,6 @@ impl<'a> Context<'a> {
         };
         // SAFETY: the context, the text and the key outlive the call.
         unsafe { api!(RedisModule_NotifyKeyspaceEvent)(self.raw, class, event.as_ptr(), key.raw()) };
-    }
-
-    /// Whether this node would serve `keys`, which share a slot, rather than redirect the client.
-    pub fn serves(&mut self, keys: &[Arg]) -> bool {
-        self.call(builtin::EXISTS, c"v", keys).is_ok()
-    }
-
-    /// Whether the server would refuse a write to `key` for memory. It runs a write of no bytes to find out.
-    pub fn refuses_writes(&mut self, key: Arg) -> bool {
-        let (offset, nothing) = (OwnedString::new(b"0"), OwnedString::new(b""));
-        self.call(builtin::SETRANGE, c"Mv", &[key, offset.arg(), nothing.arg()])
-            == Err(ErrorKind::StorageFull)
-    }
-
-    /// Whether the caller's ACL forbids `command key`. If it doesn't, the command runs.
-    ///
-    /// The API's own permission checks start from the user's name, and asking for that crashes a server
-    /// when the caller is another module, which has no user.
-    pub fn denies(&mut self, command: &CStr, key: Arg) -> bool {
-        self.call(command, c"Cv", &[key]) == Err(ErrorKind::PermissionDenied)
-    }
-
-    /// Whether the server has `command`, which must need an argument, so that it doesn't run.
-    pub(super) fn knows(&mut self, command: &CStr) -> bool {
-        self.call(command, c"v", &[]) != Err(ErrorKind::NotFound)
-    }
-
-    /// Runs a command for its checks alone: an error is why the server didn't run it.
-    fn call(&mut self, command: &CStr, format: &CStr, args: &[Arg]) -> Result<(), ErrorKind> {
-        // SAFETY: the only argument in each format is "v", an array and its length. The reply is freed once.
-        unsafe {
-            let reply = api!(RedisModule_Call)(
-                self.raw,
-                command.as_ptr(),
-                format.as_ptr(),
-                args.as_ptr(),
-                args.len(),
-            );
-            if reply.is_null() {
-                return Err(std::io::Error::last_os_error().kind());
-            }
-            api!(RedisModule_FreeCallReply)(reply);
-        }
-        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@
 //! in the wrong database after `MOVE`.
 
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 
 use redis_module::raw::{
     self, RedisModuleCtx, RedisModuleEvent, RedisModuleSlotRange, RedisModuleSlotRangeArray,
@@ -16,6 +17,7 @@ pub enum Event<'a> {
     Flush(Option<u32>),
     Swap(u32, u32),
     RoleChange,
+    ConfigChange,
     Disconnect(u64),
     /// Redis moved slots away at one stroke, and drops their keys without unlinking them.
     /// Valkey unlinks each key, so it needs no event.
@@ -25,8 +27,8 @@ pub enum Event<'a> {
 pub struct Slots<'a>(&'a [RedisModuleSlotRange]);
 
 impl Slots<'_> {
-    pub fn contain(&self, slot: u16) -> bool {
-        self.0.iter().any(|range| (range.start..=range.end).contains(&slot))
+    pub fn ranges(&self) -> Vec<RangeInclusive<u16>> {
+        self.0.iter().map(|range| range.start..=range.end).collect()
     }
 }
 
@@ -47,6 +49,7 @@ impl Setup<'_> {
             raw::REDISMODULE_EVENT_SWAPDB,
             raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
             raw::REDISMODULE_EVENT_CLIENT_CHANGE,
+            raw::REDISMODULE_EVENT_CONFIG,
         ];
         needed
             .into_iter()
@@ -89,6 +92,7 @@ unsafe fn decode<'a>(event: u64, subevent: u64, data: *mut c_void) -> Option<Eve
                 Event::Swap(swap.dbnum_first.cast_unsigned(), swap.dbnum_second.cast_unsigned())
             }
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChange,
+            (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChange,
             (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
                 Event::Disconnect((*data.cast::<raw::RedisModuleClientInfo>()).id)
             }

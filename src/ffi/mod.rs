@@ -44,6 +44,7 @@ mod lines;
 mod load;
 mod lock;
 mod prefetch;
+mod probe;
 mod reply;
 mod report;
 mod required;

@@ -21,6 +21,7 @@ functions! {
     RedisModule_AvoidReplicaTraffic
     RedisModule_BlockClient
     RedisModule_Call
+    RedisModule_CallReplyStringPtr
     RedisModule_Calloc
     RedisModule_CloseKey
     RedisModule_CreateCommand

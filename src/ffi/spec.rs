@@ -18,10 +18,14 @@ pub struct Command {
 pub enum Access {
     /// Served by replicas and remembered by client tracking.
     Read,
+    /// It may write, but is let in even while writes are refused, so it must judge that itself.
+    Lock,
     /// A write that is let in when memory is full.
     Write,
     /// A write that is refused when memory is full.
     Grow,
+    /// It touches no key, and is for those who may write.
+    Keyless,
     Admin,
 }
 

@@ -2,15 +2,26 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::time::{Duration, Instant};
 
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 
 use super::{Context, conjure, guard};
 
 pub struct Timer {
-    /// When it fires, in Unix milliseconds, and the server's id for it.
-    armed: Option<(u64, RedisModuleTimerID)>,
+    armed: Option<Armed>,
 }
+
+struct Armed {
+    id: RedisModuleTimerID,
+    /// In Unix milliseconds.
+    due_ms: u64,
+    /// When the server will fire it. It sleeps by a clock of its own, which a step of the wall clock leaves behind.
+    fires: Instant,
+}
+
+/// A timer is set again if it would fire this much later than it is now asked to.
+const SLACK: Duration = Duration::from_millis(5);
 
 impl Timer {
     pub const fn new() -> Self {
@@ -21,17 +32,22 @@ impl Timer {
     /// server would free a running timer twice if it were stopped.
     #[inline]
     pub fn fire_by<F: Fn(&mut Context) + Copy>(&mut self, ctx: &Context, due_ms: u64, _callback: F) {
-        if self.armed.is_some_and(|(armed_ms, _)| armed_ms <= due_ms) {
+        let period = |now_ms: u64| Duration::from_millis(due_ms.saturating_sub(now_ms));
+        let is_in_time = |armed: &Armed| {
+            armed.due_ms <= due_ms && armed.fires <= Instant::now() + period(ctx.now_ms()) + SLACK
+        };
+        if self.armed.as_ref().is_some_and(is_in_time) {
             return;
         }
         // SAFETY: the context is valid, and an armed timer is not the running one.
         unsafe {
-            if let Some((_, id)) = self.armed {
-                api!(RedisModule_StopTimer)(ctx.raw, id, null_mut());
+            if let Some(armed) = &self.armed {
+                api!(RedisModule_StopTimer)(ctx.raw, armed.id, null_mut());
             }
-            let period = (due_ms.cast_signed() - api!(RedisModule_Milliseconds)()).max(0);
-            self.armed =
-                Some((due_ms, api!(RedisModule_CreateTimer)(ctx.raw, period, Some(fire::<F>), null_mut())));
+            let period = period(api!(RedisModule_Milliseconds)().cast_unsigned());
+            let id =
+                api!(RedisModule_CreateTimer)(ctx.raw, period.as_millis() as _, Some(fire::<F>), null_mut());
+            self.armed = Some(Armed { id, due_ms, fires: Instant::now() + period });
         }
     }
 

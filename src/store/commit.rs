@@ -13,6 +13,9 @@ use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedStri
 /// What the server gives a new key.
 const NEW_FREQUENCY: u8 = 5;
 
+/// From this size, a value whose header alone changes is not sent to replicas again.
+const KEPT_VALUE: usize = 1024;
+
 static VERSION: Word = Word::new(codec::VERSION_TEXT);
 static NO_VALUE: Word = Word::new(b"");
 static PXAT: Word = Word::new(b"PXAT");
@@ -46,16 +49,21 @@ pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<
         Write::Entry { header, expires, value } => {
             let made;
             let value = match (header.content, value, offered) {
-                (Content::Value { .. }, Source::Offered, Some(offered)) => offered,
+                (Content::Value { .. }, Source::Offered, Some(offered)) => Some(offered),
+                (Content::Value { .. }, ..) if entry::value(&mut key).len() >= KEPT_VALUE => None,
                 (Content::Value { .. }, ..) => {
                     made = OwnedString::new(entry::value(&mut key));
-                    made.arg()
+                    Some(made.arg())
                 }
-                _ => NO_VALUE.arg(lock),
+                _ => Some(NO_VALUE.arg(lock)),
             };
-            let encoded = put_entry(&mut key, &header, expires, value.bytes());
-            let ctx = key.close();
-            ctx.replicate(APPLY, [name, VERSION.arg(lock), OwnedString::new(encoded.applied()).arg(), value]);
+            let encoded = put_entry(&mut key, &header, expires, value.map(Arg::bytes));
+            let (ctx, version, header) =
+                (key.close(), VERSION.arg(lock), OwnedString::new(encoded.applied()));
+            match value {
+                Some(value) => ctx.replicate(APPLY, [name, version, header.arg(), value]),
+                None => ctx.replicate(APPLY, [name, version, header.arg()]),
+            }
             ctx
         }
     };
@@ -63,12 +71,14 @@ pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<
 }
 
 /// Stores an entry in a key that is missing, a string or an entry. No entry is unlinked.
-pub fn put_entry(key: &mut KeyMut, header: &Header, expires: Instant, value: &[u8]) -> Encoded {
+/// Without `value`, the key keeps the one that it has.
+pub fn put_entry(key: &mut KeyMut, header: &Header, expires: Instant, value: Option<&[u8]>) -> Encoded {
     // A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
     let frequency =
         if header.content == Content::Marker { Some(EVICTED_LAST) } else { earned_frequency(key) };
     let encoded = Encoded::new(header, expires);
-    key.set_native::<Entry>(Blob::concat(encoded.stored(), value));
+    let entry = Blob::concat(encoded.stored(), value.unwrap_or_else(|| entry::value(key)));
+    key.set_native::<Entry>(entry);
     finish(key, expires, frequency);
     encoded
 }

@@ -9,7 +9,7 @@ use cacheshield_core::error::{Error, Result};
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
 
-use super::wake;
+use super::alarm;
 use crate::ffi::{Blob, Context, Digest, Key, Loader, Native, Registration, Rewriter, Saver};
 
 /// The command that writes an entry on replicas and in the AOF.
@@ -61,7 +61,7 @@ impl Native for Entry {
     }
 
     fn unlinked(ctx: &Context, db: u32, name: &[u8], _: &mut [u8]) {
-        wake::report(ctx, |cache, now| {
+        alarm::report(ctx, |cache, now| {
             if cache.key_changed(KeyRef { db, name }, now) {
                 // The server doesn't say why a key goes, but it evicts only while it is over its limit,
                 // and only between commands.

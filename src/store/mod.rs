@@ -1,12 +1,15 @@
 //! Carries the core's decisions out on keys and blocked clients.
+//!
+//! Imports point down this list: `tick`; `visit`; `commit` and `mail`; `entry`; `alarm`, `refusal` and `reply`.
 
+pub mod alarm;
 pub mod commit;
 pub mod entry;
 pub mod filter;
-pub mod memory;
+pub mod mail;
+pub mod refusal;
 pub mod reply;
 pub mod room;
 pub mod slot;
-pub mod turn;
-pub mod waiters;
-pub mod wake;
+pub mod tick;
+pub mod visit;

@@ -1,4 +1,4 @@
-//! The loads that run under each `LIMIT` name, and when a refused caller should come back.
+//! The `LIMIT` names in use: each one's line, and when a caller that doesn't queue should come back.
 //!
 //! Refused callers are given appointments, spaced so that a few of them return for each place that
 //! frees up. The rate of retries then follows the origin's pace, however many callers there are.
@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::line::Line;
+use super::records::RecordId;
 use crate::request::Limit;
 use crate::time::{Instant, Span};
 
@@ -13,21 +15,26 @@ use crate::time::{Instant, Span};
 const RETRIES_PER_PLACE: f64 = 4.0;
 /// No appointment is further off than this or one load, since callers may not keep theirs.
 const HORIZON_MS: f64 = 1000.0;
-/// The weight of the latest load in the mean load time.
-const SMOOTHING: f64 = 0.125;
-/// How long a name that has refused callers is remembered without a load, so that it keeps its pace.
+/// How long an idle name is remembered if it has refused callers, so that it keeps its pace.
 const LINGER: Span = Span::from_secs(1);
+/// Likewise if its callers queue, since their deadlines are judged by its load times.
+const LINGER_QUEUED: Span = Span::from_secs(60);
+/// Clients choose the names. Past this many, none is remembered for long.
+const MANY_NAMES: usize = 1024;
 
 pub(crate) type Name = Arc<[u8]>;
 
-struct Gate {
-    running: u32,
+#[derive(Default)]
+struct Account {
+    line: Line,
     refused: u64,
-    mean_load_ms: Option<f64>,
+    /// Whether any read under the name has said `QUEUE`.
+    queues: bool,
     /// When a load last ended, or the first began.
     last_progress: Instant,
     /// The latest appointment, in Unix milliseconds.
     booked_until_ms: f64,
+    alarm: Option<Instant>,
 }
 
 /// One name's figures.
@@ -35,83 +42,111 @@ struct Gate {
 pub struct LimitUse<'a> {
     pub name: &'a [u8],
     pub running: u32,
+    pub queued: usize,
     pub refused: u64,
 }
 
 #[derive(Default)]
 pub(crate) struct Limits {
-    gates: BTreeMap<Name, Gate>,
-    /// The names with no load, by when they are forgotten.
-    idle: BTreeSet<(Instant, Name)>,
+    accounts: BTreeMap<Name, Account>,
+    alarms: BTreeSet<(Instant, Name)>,
 }
 
 impl Limits {
-    pub fn is_full(&self, limit: &Limit) -> bool {
-        self.gates.get(&*limit.name).is_some_and(|gate| gate.running >= limit.loads)
+    pub fn line(&self, name: &[u8]) -> Option<&Line> {
+        self.accounts.get(name).map(|account| &account.line)
     }
 
-    pub fn start(&mut self, name: &[u8], now: Instant) -> Name {
-        let name = self.gates.get_key_value(name).map_or_else(|| name.into(), |(known, _)| known.clone());
-        let new =
-            Gate { running: 0, refused: 0, mean_load_ms: None, last_progress: now, booked_until_ms: 0.0 };
-        let gate = self.gates.entry(name.clone()).or_insert(new);
-        if gate.running == 0 {
-            self.idle.remove(&(gate.last_progress + LINGER, name.clone()));
-            gate.last_progress = now;
+    /// For questions only. A change must go through [`Limits::change`].
+    pub fn line_mut(&mut self, name: &[u8]) -> Option<&mut Line> {
+        self.accounts.get_mut(name).map(|account| &mut account.line)
+    }
+
+    /// Starts the name's account if it has none. [`Limits::change`] must follow.
+    pub fn open(&mut self, limit: &Limit, now: Instant) -> Name {
+        let known = self.accounts.get_key_value(&*limit.name).map(|(name, _)| name.clone());
+        let name = known.unwrap_or_else(|| Name::from(&*limit.name));
+        let account = self.accounts.entry(name.clone()).or_default();
+        account.queues |= limit.queue;
+        if account.line.running == 0 {
+            account.last_progress = now;
         }
-        gate.running += 1;
         name
     }
 
-    pub fn finish(&mut self, name: Name, took: Span, now: Instant) {
-        let Some(gate) = self.gates.get_mut(&name) else { return };
-        let took = took.millis() as f64;
-        gate.mean_load_ms = Some(gate.mean_load_ms.map_or(took, |mean| mean + (took - mean) * SMOOTHING));
-        gate.last_progress = now;
-        gate.running -= 1;
-        match (gate.running, gate.refused) {
-            (0, 0) => drop(self.gates.remove(&name)),
-            (0, _) => drop(self.idle.insert((now + LINGER, name))),
-            _ => {}
+    /// Changes a name's line, and then sets its alarm or forgets it.
+    pub fn change(&mut self, name: &Name, now: Instant, change: impl FnOnce(&mut Line)) {
+        let few_names = self.accounts.len() <= MANY_NAMES;
+        let Some(account) = self.accounts.get_mut(name) else { return };
+        let running = account.line.running;
+        change(&mut account.line);
+        if account.line.running < running {
+            account.last_progress = now;
+        }
+        let linger = match account.refused {
+            _ if account.queues && few_names => LINGER_QUEUED,
+            0 => Span::ZERO,
+            _ => LINGER,
+        };
+        let is_idle = account.line.is_idle();
+        let alarm = match is_idle {
+            true => Some(account.last_progress + linger).filter(|&end| end > now),
+            false => account.line.next_due(now),
+        };
+        if alarm != account.alarm {
+            if let Some(old) = std::mem::replace(&mut account.alarm, alarm) {
+                self.alarms.remove(&(old, name.clone()));
+            }
+            self.alarms.extend(alarm.map(|new| (new, name.clone())));
+        }
+        if is_idle && alarm.is_none() {
+            self.accounts.remove(name);
         }
     }
 
     pub fn count_refusal(&mut self, limit: &Limit) {
-        if let Some(gate) = self.gates.get_mut(&*limit.name) {
-            gate.refused += 1;
+        if let Some(account) = self.accounts.get_mut(&*limit.name) {
+            account.refused += 1;
         }
     }
 
     /// Books the next appointment under a full limit, and returns how far off it is.
     pub fn book_retry(&mut self, limit: &Limit, now: Instant) -> Span {
-        let Some(gate) = self.gates.get_mut(&*limit.name) else { return Span::ZERO };
+        let Some(account) = self.accounts.get_mut(&*limit.name) else { return Span::ZERO };
         // While no load ends, the silence is the better estimate: callers back off from a hung origin.
-        let silence_ms = gate.last_progress.until(now).millis() as f64;
-        let load_ms = gate.mean_load_ms.unwrap_or(0.0).max(silence_ms).max(1.0);
+        let silence_ms = account.last_progress.until(now).millis() as f64;
+        let load_ms = account.line.times.mean_ms().max(silence_ms).max(1.0);
         let now_ms = now.millis() as f64;
         let spacing_ms = load_ms / (f64::from(limit.loads) * RETRIES_PER_PLACE * limit.batch as f64);
-        let ahead_ms = ((gate.booked_until_ms - now_ms).max(0.0) + spacing_ms).min(HORIZON_MS.max(load_ms));
-        gate.booked_until_ms = now_ms + ahead_ms;
+        let ahead_ms =
+            ((account.booked_until_ms - now_ms).max(0.0) + spacing_ms).min(HORIZON_MS.max(load_ms));
+        account.booked_until_ms = now_ms + ahead_ms;
         Span::from_millis(ahead_ms as u64 + 2)
     }
 
-    pub fn next_expiry(&self) -> Option<Instant> {
-        self.idle.first().map(|&(at, _)| at)
+    pub fn next_due(&self) -> Option<Instant> {
+        self.alarms.first().map(|&(at, _)| at)
     }
 
-    pub fn forget_idle(&mut self, now: Instant) {
-        while self.next_expiry().is_some_and(|at| at <= now) {
-            if let Some((_, name)) = self.idle.pop_first() {
-                self.gates.remove(&name);
-            }
-        }
+    /// Takes one step in a line that has work, and says whether there was one. The keys in `woken` were admitted.
+    pub fn step(&mut self, now: Instant, woken: &mut Vec<RecordId>) -> bool {
+        let Some((_, name)) = self.alarms.first().filter(|&&(at, _)| at <= now).cloned() else {
+            return false;
+        };
+        self.change(&name, now, |line| line.step(now, woken));
+        true
     }
 
     pub fn reset_counts(&mut self) {
-        self.gates.values_mut().for_each(|gate| gate.refused = 0);
+        self.accounts.values_mut().for_each(|account| account.refused = 0);
     }
 
     pub fn uses(&self) -> impl ExactSizeIterator<Item = LimitUse<'_>> {
-        self.gates.iter().map(|(name, gate)| LimitUse { name, running: gate.running, refused: gate.refused })
+        self.accounts.iter().map(|(name, Account { line, refused, .. })| LimitUse {
+            name,
+            running: line.running,
+            queued: line.queued(),
+            refused: *refused,
+        })
     }
 }

@@ -1,93 +1,162 @@
 //! The book's account of running loads.
 
+use std::ops::RangeInclusive;
+
 use super::limits::Name;
-use super::{Alarm, Book, GRACE, Record, RecordId, take};
-use crate::request::{ClientId, Read};
-use crate::time::Instant;
+use super::line::{Need, Party};
+use super::{Alarm, Book, GRACE, Record, RecordId};
+use crate::request::{ClientId, Limit, Owner};
+use crate::time::{Instant, Span};
 use crate::token::Serial;
 
 pub(crate) struct Load {
-    record: RecordId,
-    client: ClientId,
+    pub record: RecordId,
+    owner: Owner,
     pub granted_at: Instant,
+    /// How long it lasts without a sign of life from its owner.
+    lease: Span,
+    /// When it ends, unless its inbox is read by then.
     pub ends: Instant,
-    limit: Option<Name>,
-    autorelease: bool,
+    /// When it ends in any case.
+    pub until: Instant,
+    place: Option<(Name, Party)>,
+}
+
+/// The terms of a load.
+pub(crate) struct Grant<'a> {
+    pub owner: Owner,
+    pub lease: Span,
+    pub deadline: Instant,
+    /// Whether it ends when its owner leaves.
+    pub tied: bool,
+    /// False during a pass.
+    pub exclusive: bool,
+    pub limit: Option<(&'a Limit<'a>, Need)>,
 }
 
 impl Book {
+    pub fn load(&self, serial: Serial) -> Option<&Load> {
+        self.loads.get(&serial)
+    }
+
     pub fn lease_of(&self, record: &Record) -> Option<&Load> {
-        self.loads.get(&record.lease?)
+        self.load(record.lease?)
     }
 
     pub fn is_loading(&self, client: ClientId) -> bool {
         self.holders.contains_key(&client)
     }
 
-    /// Starts a load that holds the lease of a record which has none.
-    pub fn grant(
-        &mut self,
-        id: RecordId,
-        client: ClientId,
-        read: &Read,
-        now: Instant,
-        ends: Instant,
-    ) -> Serial {
-        let serial = self.next_serial();
-        let limit = read.limit.as_ref().map(|limit| self.limits.start(&limit.name, now));
-        let load = Load { record: id, client, granted_at: now, ends, limit, autorelease: read.autorelease };
-        self.loads.insert(serial, load);
-        self.alarms.insert((ends, serial), Alarm::LeaseEnd);
-        *self.holders.entry(client).or_default() += 1;
-        if read.autorelease {
-            self.autoreleased.insert((client, serial));
-        }
-        let record = &mut self.records[id];
-        record.lease = Some(serial);
-        record.loads += 1;
-        self.leases += 1;
-        serial
+    /// The loads that are tied to any of `owners`.
+    pub fn tied_to(&self, owners: &RangeInclusive<Owner>) -> impl Iterator<Item = Serial> {
+        self.tied.range((*owners.start(), 0)..=(*owners.end(), Serial::MAX)).map(|&(_, serial)| serial)
     }
 
-    pub fn extend(&mut self, serial: Serial, ends: Instant) {
-        if let Some(load) = self.loads.get_mut(&serial) {
-            self.alarms.remove(&(std::mem::replace(&mut load.ends, ends), serial));
-            self.alarms.insert((ends, serial), Alarm::LeaseEnd);
+    /// Returns the load, and when it ends at the latest.
+    pub fn grant(&mut self, id: RecordId, grant: &Grant, now: Instant) -> (Serial, Instant) {
+        let (serial, &Grant { owner, lease, .. }) = (self.next_serial(), grant);
+        let place = grant.limit.as_ref().map(|(limit, need)| {
+            let (name, mut woken) = (self.limits.open(limit, now), Vec::new());
+            self.limits.change(&name, now, |line| line.start(need, now, &mut woken));
+            woken.into_iter().for_each(|id| self.unsettle(id));
+            (name, need.party)
+        });
+        let (ends, mut until) = (now + lease, now + lease);
+        match owner {
+            Owner::Client(client) => *self.holders.entry(client).or_default() += 1,
+            Owner::Ticket(inbox, _) => {
+                until = if grant.deadline == Instant::NEVER { ends } else { ends.max(grant.deadline) };
+                let batch = place.clone().filter(|(_, party)| matches!(party, Party::Batch(_)));
+                self.inbox_gains_load(inbox, lease, batch, now);
+            }
         }
+        self.loads.insert(serial, Load { record: id, owner, granted_at: now, lease, ends, until, place });
+        self.alarms.insert((ends, serial), Alarm::LeaseEnd);
+        if grant.tied {
+            self.tied.insert((owner, serial));
+        }
+        let record = &mut self.records[id];
+        record.loads += 1;
+        if grant.exclusive {
+            record.lease = Some(serial);
+            self.leases += 1;
+        } else {
+            record.late_until = record.late_until.max(until + GRACE);
+        }
+        (serial, until)
+    }
+
+    /// The load ends at `ends`, whatever its inbox does.
+    pub fn extend(&mut self, serial: Serial, ends: Instant) {
+        let Some(load) = self.loads.get_mut(&serial) else { return };
+        load.until = ends;
+        let record = &mut self.records[load.record];
+        if record.lease != Some(serial) {
+            record.late_until = record.late_until.max(ends + GRACE);
+        }
+        self.move_end(serial, ends);
     }
 
     /// Ends a load, and with it the lease if it held that. Returns its record if it was still running.
     pub fn end_load(&mut self, serial: Serial, now: Instant) -> Option<RecordId> {
-        let load = take(&mut self.loads, &serial)?;
+        let load = self.loads.remove(&serial)?;
         self.alarms.remove(&(load.ends, serial));
-        match self.holders.get_mut(&load.client) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(take(&mut self.holders, &load.client)),
+        self.tied.remove(&(load.owner, serial));
+        match load.owner {
+            Owner::Client(client) => match self.holders.get_mut(&client) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.holders.remove(&client)),
+            },
+            Owner::Ticket(inbox, _) => self.inboxes.lose_ticket(inbox),
         }
-        if load.autorelease {
-            self.autoreleased.remove(&(load.client, serial));
-        }
-        if let Some(name) = load.limit {
-            self.limits.finish(name, load.granted_at.until(now), now);
+        let took = load.granted_at.until(now);
+        match &load.place {
+            Some((name, party)) => self.limits.change(name, now, |line| line.finish(*party, took, now)),
+            None => self.unlimited_times.add(took),
         }
         let record = &mut self.records[load.record];
         record.loads -= 1;
-        self.leases -= usize::from(record.lease.take_if(|lease| *lease == serial).is_some());
+        if record.lease.take_if(|lease| *lease == serial).is_some() {
+            record.longest_try = record.longest_try.max(took);
+            self.leases -= 1;
+        }
         self.wake(load.record);
         Some(load.record)
     }
 
-    /// The loads that end with this connection.
-    pub fn autoreleased_by(&self, client: ClientId) -> Vec<Serial> {
-        self.autoreleased.range((client, 0)..=(client, Serial::MAX)).map(|&(_, serial)| serial).collect()
+    /// A load's time is up, unless its inbox has been read since. Returns its record if it ended.
+    pub(super) fn expire(&mut self, serial: Serial, now: Instant) -> Option<RecordId> {
+        let load = self.loads.get(&serial)?;
+        let heard = match load.owner {
+            Owner::Ticket(inbox, _) => self.inboxes.get(inbox).map(|inbox| inbox.heard),
+            Owner::Client(_) => None,
+        };
+        let ends = heard.map_or(load.ends, |heard| (heard + load.lease).clamp(load.ends, load.until));
+        if ends > now {
+            self.move_end(serial, ends);
+            return None;
+        }
+        self.overrun(serial, ends)
     }
 
-    /// A load's time is up. Unless it is void, its token can fill for a while yet.
+    /// Ends a load whose token, unless it is void, can fill for a while yet.
     pub(super) fn overrun(&mut self, serial: Serial, at: Instant) -> Option<RecordId> {
-        let record = &mut self.records[self.loads.get(&serial)?.record];
+        let &Load { record: id, until, .. } = self.loads.get(&serial)?;
+        let record = &mut self.records[id];
         if record.lease == Some(serial) {
             record.late_until = record.late_until.max(at + GRACE);
+            // Its marker was to last until a deadline that may be far off.
+            if until > at + GRACE {
+                self.unsettle(id);
+            }
         }
         self.end_load(serial, at)
+    }
+
+    fn move_end(&mut self, serial: Serial, ends: Instant) {
+        if let Some(load) = self.loads.get_mut(&serial) {
+            self.alarms.remove(&(std::mem::replace(&mut load.ends, ends), serial));
+            self.alarms.insert((ends, serial), Alarm::LeaseEnd);
+        }
     }
 }

@@ -1,57 +1,84 @@
 //! The lease book: who is loading what, who waits for it, and which tokens are void.
 //!
-//! It lives in one process's memory and is never stored. It keeps accounts and makes no decisions.
+//! It lives in one process's memory and is never stored. It keeps accounts and decides no reply.
 //!
-//! - A **load** runs from its grant until its token is used or its lease's time is up, even if the token
-//!   is voided meanwhile. Limits and the rule against waiting on oneself count loads.
-//! - A **lease** is the one load of a key whose token is not void and whose time is not up.
+//! - A **load** runs from its grant until its token is used or its time is up, even if the token is
+//!   voided meanwhile. Limits and the rule against waiting on oneself count loads.
+//! - A **lease** is the one load of a key that keeps others from loading it. During a pass, loads hold none.
 //! - Voiding moves a record's **fence** past every token granted so far.
-//! - Everything that ends by time has an **alarm**, so the book is exact after [`Book::advance`].
+//! - Everything that ends by time has an **alarm**. [`Book::advance`] does a bounded share of what is due,
+//!   and [`Book::catch_up`] makes one record exact whatever is left.
 
+mod backlog;
+mod holds;
+mod inboxes;
 mod limits;
+mod line;
+mod load_times;
 mod loads;
 mod records;
 mod waiters;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::hash::Hash;
 
-use hashbrown::HashMap;
-
+use self::backlog::Backlog;
+pub(crate) use self::backlog::Dismissal;
+pub use self::backlog::Scope;
+pub(crate) use self::holds::HOLD_BYTES;
+use self::holds::Holds;
+use self::inboxes::Inboxes;
+pub(crate) use self::inboxes::{Inbox, MOST_TICKETS};
 pub use self::limits::LimitUse;
 use self::limits::Limits;
+pub(crate) use self::line::{Need, Party};
+use self::load_times::LoadTimes;
+pub(crate) use self::loads::Grant;
 use self::loads::Load;
 use self::records::Records;
-pub(crate) use self::records::{Place, Record, RecordId};
-use crate::request::{ClientId, KeyRef};
+pub(crate) use self::records::{Lookup, Record, RecordId, Waiter};
+use crate::request::{ClientId, InboxId, KeyRef, Limit, Owner};
 use crate::time::{Instant, Span};
 use crate::token::Serial;
 
 /// How long a token can still fill after its lease ran out: the promised minute, and a margin.
 const GRACE: Span = Span::from_secs(61);
-/// How often waiters with no lease ahead of them are decided again. They wait for a voided load under
-/// a full limit, and their key may have no marker to report a plain `SET` or a slot move.
+/// How often waiters with no lease ahead of them are decided again. They wait for a place, and their key may
+/// have no marker to report a plain `SET` or a slot move.
 const RECHECK: Span = Span::from_millis(100);
+/// With many waiters the rechecks come less often, so that together they stay at this rate.
+const RECHECKS_PER_MS: usize = 20;
+/// Roughly what a waiter takes, with its alarm and its claim in a line.
+const WAITER_BYTES: usize = 1024;
+/// The room that the list of unsettled records keeps after a peak.
+const SPARE: usize = 1024;
 
+/// Each is filed under the serial of the load, waiter, record or inbox that it is for.
 enum Alarm {
     LeaseEnd,
-    WaitEnd(ClientId),
+    WaitEnd(Owner),
     Record(RecordId),
+    Inbox,
 }
 
 #[derive(Default)]
 pub(crate) struct Book {
     pub records: Records,
     pub limits: Limits,
-    loads: HashMap<Serial, Load>,
+    pub inboxes: Inboxes,
+    pub holds: Holds,
+    loads: BTreeMap<Serial, Load>,
+    /// Of the loads that run under no limit.
+    unlimited_times: LoadTimes,
     /// How many loads each connection has.
-    holders: HashMap<ClientId, u32>,
-    autoreleased: BTreeSet<(ClientId, Serial)>,
-    /// Where each blocked connection waits.
-    waiting: HashMap<ClientId, (RecordId, Serial)>,
+    holders: BTreeMap<ClientId, u32>,
+    /// The loads that end when their owner leaves.
+    tied: BTreeSet<(Owner, Serial)>,
+    /// Each waiter's key and arrival.
+    waiting: BTreeMap<Owner, (RecordId, Serial)>,
     /// Waiters whose time is up and who have not been answered.
-    timed_out: Vec<ClientId>,
+    timed_out: Vec<Waiter>,
     alarms: BTreeMap<(Instant, Serial), Alarm>,
+    backlog: Backlog,
     /// May also name records that have been settled or dropped since.
     unsettled: VecDeque<RecordId>,
     leases: usize,
@@ -63,63 +90,78 @@ impl Book {
         self.leases
     }
 
-    /// Roughly what records and loads take. Waiters are bounded by the server's limit on clients.
+    /// Roughly what records, loads and waiters take.
     pub fn bytes(&self) -> usize {
+        let alarm = size_of::<(Instant, Serial, Alarm)>();
         self.records.bytes()
-            + self.loads.len() * 2 * (size_of::<Load>() + size_of::<(Instant, Serial, Alarm)>())
+            + self.loads.len() * 2 * (size_of::<Load>() + alarm)
+            + self.waiting.len() * WAITER_BYTES
     }
 
     pub fn is_empty(&self) -> bool {
         self.records.len() + self.limits.uses().len() + self.loads.len() + self.holders.len() == 0
-            && self.autoreleased.len() + self.waiting.len() + self.alarms.len() + self.leases == 0
+            && self.tied.len() + self.waiting.len() + self.alarms.len() + self.holds.len() + self.leases == 0
+            && self.inboxes.is_empty()
+            && self.backlog.is_empty()
     }
 
-    /// The record at `place`, which is created if there is none. [`Book::tidy`] must follow.
-    pub fn open(&mut self, key: KeyRef, place: &mut Place) -> RecordId {
-        let id = match *place {
-            Place::Found(id) => id,
-            Place::Vacant(hash) => {
-                let born = self.next_serial();
-                self.records.insert(key, hash, born)
-            }
-        };
-        *place = Place::Found(id);
-        id
+    pub fn next_serial(&mut self) -> Serial {
+        self.last_serial += 1;
+        self.last_serial
     }
 
-    /// Ends whatever is due by `now`.
-    pub fn advance(&mut self, now: Instant) {
-        while let Some(due) = self.alarms.first_entry().filter(|first| first.key().0 <= now) {
-            let ((at, serial), alarm) = due.remove_entry();
-            let id = match alarm {
-                Alarm::LeaseEnd => self.overrun(serial, at),
-                Alarm::WaitEnd(client) => {
-                    self.timed_out.push(client);
-                    self.dequeue(client)
-                }
-                Alarm::Record(id) => {
-                    self.ring(id, now);
-                    Some(id)
-                }
-            };
-            if let Some(id) = id {
-                self.tidy(id, now);
+    /// The key's record, which is created if there is none. [`Book::tidy`] must follow.
+    pub fn open(&mut self, key: KeyRef, lookup: &mut Lookup) -> RecordId {
+        *lookup.id.get_or_insert_with(|| {
+            let born = self.next_serial();
+            self.records.insert(key, lookup.hash, born)
+        })
+    }
+
+    /// The time in which nine in ten of the recent loads under `limit`, or under none, ended.
+    pub fn slow_load(&mut self, limit: Option<&Limit>) -> Span {
+        match limit {
+            Some(limit) => self.limits.line_mut(&limit.name).map_or(Span::ZERO, |line| line.times.slow()),
+            None => self.unlimited_times.slow(),
+        }
+    }
+
+    /// Does up to `steps` of what is due by `now`.
+    pub fn advance(&mut self, now: Instant, steps: usize) {
+        for _ in 0..steps {
+            if !(self.ring_first(now) || self.step_backlog(now) || self.holds.step(now)) {
+                break;
             }
         }
-        self.limits.forget_idle(now);
     }
 
-    /// When [`Book::advance`] or settling next has work.
+    /// Does what is due for one record. [`Book::tidy`] must follow.
+    pub fn catch_up(&mut self, id: RecordId, now: Instant) {
+        self.sweep(id);
+        if self.records[id].hold_until.is_some_and(|end| end <= now) {
+            self.void(id);
+        }
+        if let Some(serial) = self.records[id].lease.filter(|serial| self.loads[serial].ends <= now) {
+            self.expire(serial, now);
+        }
+    }
+
+    /// When there is next a step to take, or a caller to answer.
     pub fn next_due(&self) -> Option<Instant> {
-        if !self.unsettled.is_empty() {
+        if self.timed_out.len() + self.inboxes.to_answer.len() > 0 {
+            Some(Instant::PAST)
+        } else {
+            self.next_step()
+        }
+    }
+
+    /// When [`Book::advance`] or [`Book::next_unsettled`] next has work.
+    pub fn next_step(&self) -> Option<Instant> {
+        if self.has_unsettled() || !self.backlog.is_empty() {
             return Some(Instant::PAST);
         }
-        self.alarms
-            .first_key_value()
-            .map(|(&(at, _), _)| at)
-            .into_iter()
-            .chain(self.limits.next_expiry())
-            .min()
+        let alarm = self.alarms.first_key_value().map(|(&(at, _), _)| at);
+        [alarm, self.limits.next_due(), self.holds.next_due()].into_iter().flatten().min()
     }
 
     /// No token granted so far can store anything in this key.
@@ -132,20 +174,22 @@ impl Book {
         self.wake(id);
     }
 
-    /// The key changed: its tokens are void and its backoff is over.
+    /// The key changed: its tokens are void, and its backoff and its pass are over.
     pub fn invalidate(&mut self, id: RecordId) {
-        self.records[id].backoff_until = Instant::PAST;
+        let record = &mut self.records[id];
+        (record.backoff_until, record.pass_until) = (Instant::PAST, Instant::PAST);
         self.void(id);
     }
 
     /// Until when the key must exist, so that a change to it is seen.
     pub fn marker_until(&self, id: RecordId) -> Instant {
         let record = &self.records[id];
-        let leased = self.lease_of(record).map_or(Instant::PAST, |load| load.ends + GRACE);
+        let leased = self.lease_of(record).map_or(Instant::PAST, |load| load.until + GRACE);
         leased
             .max(record.late_until)
             .min(record.hold_until.unwrap_or(Instant::NEVER))
             .max(record.backoff_until)
+            .max(record.pass_until)
     }
 
     /// Asks for the key to be read and settled.
@@ -155,8 +199,13 @@ impl Book {
         }
     }
 
-    /// The next record to settle. It stays first until it is settled.
-    pub fn first_unsettled(&mut self) -> Option<&Record> {
+    pub fn has_unsettled(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
+    /// The next record to settle, which stays first until it is settled. Lines move only when no other is left,
+    /// so that a waiter who takes over goes before them. They take up to `steps`.
+    pub fn next_unsettled(&mut self, now: Instant, steps: usize) -> Option<&Record> {
         while let Some(&id) = self.unsettled.front() {
             if self.records.get(id).is_some_and(|record| record.unsettled) {
                 return self.records.get(id);
@@ -164,7 +213,10 @@ impl Book {
             self.unsettled.pop_front();
         }
         self.unsettled.shrink_to(SPARE);
-        None
+        let mut admitted = Vec::new();
+        (0..steps).take_while(|_| admitted.is_empty() && self.limits.step(now, &mut admitted)).for_each(drop);
+        admitted.iter().for_each(|&id| self.unsettle(id));
+        self.records.get(*admitted.first()?)
     }
 
     /// Follows every change to a record: sets its alarm, or drops it if nothing is left.
@@ -176,9 +228,10 @@ impl Book {
             record.hold_until = None;
         }
         let stalled = record.lease.is_none() && !record.waiters.is_empty();
-        let recheck = stalled.then(|| (now + RECHECK).min(record.alarm.unwrap_or(Instant::NEVER)));
-        let ends = [record.late_until, record.backoff_until].into_iter().filter(|&end| end > now);
-        let alarm = ends.chain(record.hold_until).chain(recheck).min();
+        let pause = RECHECK.max(Span::from_millis((self.waiting.len() / RECHECKS_PER_MS) as u64));
+        let recheck = stalled.then(|| (now + pause).min(record.alarm.unwrap_or(Instant::NEVER)));
+        let ends = [record.late_until, record.backoff_until, record.pass_until];
+        let alarm = ends.into_iter().filter(|&end| end > now).chain(record.hold_until).chain(recheck).min();
         if alarm != record.alarm {
             if let Some(old) = std::mem::replace(&mut record.alarm, alarm) {
                 self.alarms.remove(&(old, record.born));
@@ -192,13 +245,29 @@ impl Book {
         }
     }
 
-    fn ring(&mut self, id: RecordId, now: Instant) {
-        let record = &mut self.records[id];
-        record.alarm = None;
-        if record.hold_until.is_some_and(|end| end <= now) {
-            self.void(id);
-        }
-        self.wake(id);
+    /// Acts on the first alarm if it is due, and says whether it was.
+    fn ring_first(&mut self, now: Instant) -> bool {
+        let Some(due) = self.alarms.first_entry().filter(|first| first.key().0 <= now) else { return false };
+        let ((_, serial), alarm) = due.remove_entry();
+        let touched = match alarm {
+            Alarm::LeaseEnd => self.expire(serial, now),
+            Alarm::WaitEnd(owner) => self.dequeue(owner, now).map(|(id, waiter)| {
+                self.timed_out.push(waiter);
+                id
+            }),
+            Alarm::Record(id) => {
+                self.records[id].alarm = None;
+                self.catch_up(id, now);
+                self.wake(id);
+                Some(id)
+            }
+            Alarm::Inbox => {
+                self.ring_inbox(InboxId(serial), now);
+                None
+            }
+        };
+        touched.into_iter().for_each(|id| self.tidy(id, now));
+        true
     }
 
     /// Waiters with no lease ahead of them must be decided again.
@@ -208,26 +277,4 @@ impl Book {
             self.unsettle(id);
         }
     }
-
-    fn next_serial(&mut self) -> Serial {
-        self.last_serial += 1;
-        self.last_serial
-    }
-}
-
-/// Tables keep this much room, so that ordinary traffic doesn't resize them.
-const SPARE: usize = 1024;
-
-/// Whether a table should give back what a past peak left it with.
-fn is_sparse(len: usize, capacity: usize) -> bool {
-    capacity > SPARE && len < capacity / 16
-}
-
-/// Removes an entry, and shrinks the map if that leaves it sparse.
-fn take<K: Eq + Hash, V>(map: &mut HashMap<K, V>, key: &K) -> Option<V> {
-    let value = map.remove(key);
-    if is_sparse(map.len(), map.capacity()) {
-        map.shrink_to(map.len() * 2);
-    }
-    value
 }

@@ -1,4 +1,4 @@
-//! The keys that have a load, a waiter, a backoff or a token that can still fill.
+//! The keys that have a load, a waiter, a backoff, a pass or a token that can still fill.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hasher, RandomState};
@@ -8,14 +8,23 @@ use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::is_sparse;
-use crate::request::{ClientId, KeyRef, Read};
-use crate::time::Instant;
+use super::limits::Name;
+use super::line::Party;
+use crate::request::{KeyRef, Owner, Read};
+use crate::time::{Instant, Span};
 use crate::token::Serial;
 
+/// The number of its shard, and below that its index there.
 pub(crate) type RecordId = usize;
 
+/// Each table grows by itself, so that no resize moves more than a small part of a large book.
+const SHARDS: usize = 64;
+const INDEX_BITS: u32 = usize::BITS - SHARDS.ilog2() - 1;
+/// A shard keeps this much room, so that ordinary traffic doesn't resize it.
+const SPARE: usize = 16;
+
 /// One key's page in the book. Its size doesn't depend on how many grants it has seen.
+#[derive(Default)]
 pub(crate) struct Record {
     db: u32,
     /// Inline if it is as short as most, which saves a grant an allocation.
@@ -25,32 +34,43 @@ pub(crate) struct Record {
     pub born: Serial,
     /// Tokens with a lower serial are void.
     pub fence: Serial,
+    /// The last change of many keys that has been applied to it.
+    pub swept: Serial,
     /// The load that holds the lease.
     pub lease: Option<Serial>,
     /// Running loads, voided ones included.
     pub loads: u32,
-    /// Until then, a token whose lease ran out can fill.
+    /// The longest that a lease has lasted and left the key unfilled.
+    pub longest_try: Span,
+    /// Until then, a token that holds no lease can fill.
     pub late_until: Instant,
     pub backoff_until: Instant,
+    pub pass_until: Instant,
     /// Set while tokens that were granted in a hold are out: they are void from then on.
     pub hold_until: Option<Instant>,
     /// When the record must be looked at again.
     pub alarm: Option<Instant>,
-    /// Longest waiting first.
-    pub waiters: BTreeMap<Serial, Waiter>,
+    /// By arrival. They are boxed because most keys have one, and a node has room for eleven.
+    pub waiters: BTreeMap<Serial, Box<Waiter>>,
     /// How many of them would take a stale value.
     pub stale_takers: u32,
+    /// How many of them are in a limit's line.
+    pub in_line: u32,
     /// Something ended, and the key must be read before its waiters can be decided.
     pub unsettled: bool,
 }
 
 pub(crate) struct Waiter {
-    pub client: ClientId,
+    pub owner: Owner,
     pub read: Read<'static>,
+    pub wait_ends: Instant,
+    /// When it needs its value, or [`Instant::NEVER`].
     pub deadline: Instant,
     /// The record's fence on arrival. No token from here on had been voided yet, so whatever it loads
     /// is new enough for this waiter.
     pub fence: Serial,
+    /// The line that it stands in, and with whom.
+    pub line: Option<(Name, Party)>,
 }
 
 impl Record {
@@ -59,107 +79,131 @@ impl Record {
     }
 }
 
-/// Where a key's record is, or else the hash to file it under.
+/// A key's hash, and its record if it has one.
 #[derive(Clone, Copy)]
-pub(crate) enum Place {
-    Found(RecordId),
-    Vacant(u64),
-}
-
-impl Place {
-    pub fn id(self) -> Option<RecordId> {
-        match self {
-            Self::Found(id) => Some(id),
-            Self::Vacant(_) => None,
-        }
-    }
+pub(crate) struct Lookup {
+    pub hash: u64,
+    pub id: Option<RecordId>,
 }
 
 /// Records are boxed and their hashes kept in the index, so that growing moves little memory.
 #[derive(Default)]
-pub(crate) struct Records {
+struct Shard {
     slab: Slab<Box<Record>>,
-    index: HashTable<(u64, RecordId)>,
+    index: HashTable<(u64, usize)>,
+}
+
+pub(crate) struct Records {
+    shards: [Shard; SHARDS],
     /// Keyed, since whoever calls a user's service chooses the names.
     hasher: RandomState,
+    len: usize,
     name_bytes: usize,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self {
+            shards: std::array::from_fn(|_| Shard::default()),
+            hasher: RandomState::new(),
+            len: 0,
+            name_bytes: 0,
+        }
+    }
 }
 
 impl Records {
     pub fn len(&self) -> usize {
-        self.slab.len()
+        self.len
     }
 
     /// Roughly, with the tables' spare room.
     pub fn bytes(&self) -> usize {
-        self.len() * (size_of::<Record>() + 64) + self.name_bytes
+        self.len * (size_of::<Record>() + 64) + self.name_bytes
     }
 
-    pub fn find(&self, key: KeyRef) -> Place {
+    pub fn hash(&self, bytes: &[u8]) -> u64 {
         let mut hasher = self.hasher.build_hasher();
-        hasher.write(key.name);
-        let hash = hasher.finish() ^ u64::from(key.db);
-        match self.index.find(hash, |&(other, id)| other == hash && self.slab[id].key() == key) {
-            Some(&(_, id)) => Place::Found(id),
-            None => Place::Vacant(hash),
-        }
+        hasher.write(bytes);
+        hasher.finish()
+    }
+
+    pub fn find(&self, key: KeyRef) -> Lookup {
+        let hash = self.hash(key.name) ^ u64::from(key.db);
+        let Shard { slab, index } = &self.shards[shard_of(hash)];
+        let found = index.find(hash, |&(other, at)| other == hash && slab[at].key() == key);
+        Lookup { hash, id: found.map(|&(_, at)| join(shard_of(hash), at)) }
     }
 
     pub fn insert(&mut self, key: KeyRef, hash: u64, born: Serial) -> RecordId {
-        let id = self.slab.insert(Box::new(Record {
-            db: key.db,
-            name: SmallVec::from_slice(key.name),
-            hash,
-            born,
-            fence: born,
-            lease: None,
-            loads: 0,
-            late_until: Instant::PAST,
-            backoff_until: Instant::PAST,
-            hold_until: None,
-            alarm: None,
-            waiters: BTreeMap::new(),
-            stale_takers: 0,
-            unsettled: false,
-        }));
+        let name = SmallVec::from_slice(key.name);
+        let record = Record { db: key.db, name, hash, born, fence: born, swept: born, ..Record::default() };
+        let Shard { slab, index } = &mut self.shards[shard_of(hash)];
+        let at = slab.insert(Box::new(record));
+        index.insert_unique(hash, (hash, at), |&(hash, _)| hash);
+        self.len += 1;
         self.name_bytes += key.name.len();
-        self.index.insert_unique(hash, (hash, id), |&(hash, _)| hash);
-        id
+        join(shard_of(hash), at)
     }
 
     pub fn remove(&mut self, id: RecordId) {
-        let record = self.slab.remove(id);
+        let (shard, at) = split(id);
+        let Shard { slab, index } = &mut self.shards[shard];
+        let record = slab.remove(at);
+        self.len -= 1;
         self.name_bytes -= record.name.len();
-        if let Ok(entry) = self.index.find_entry(record.hash, |&(_, other)| other == id) {
+        if let Ok(entry) = index.find_entry(record.hash, |&(_, other)| other == at) {
             entry.remove();
         }
-        if is_sparse(self.index.len(), self.index.capacity()) {
-            self.index.shrink_to(self.index.len() * 2, |&(hash, _)| hash);
-            self.slab.shrink_to_fit();
-        } else if self.slab.is_empty() && is_sparse(0, self.slab.capacity()) {
-            self.slab = Slab::new();
+        if index.capacity() > SPARE && index.len() < index.capacity() / 16 {
+            index.shrink_to(index.len() * 2, |&(hash, _)| hash);
+            slab.shrink_to_fit();
+        } else if slab.is_empty() && slab.capacity() > SPARE {
+            *slab = Slab::new();
         }
     }
 
     pub fn get(&self, id: RecordId) -> Option<&Record> {
-        self.slab.get(id).map(Box::as_ref)
+        let (shard, at) = split(id);
+        self.shards[shard].slab.get(at).map(Box::as_ref)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (RecordId, &Record)> {
-        self.slab.iter().map(|(id, record)| (id, record.as_ref()))
+    /// The first record whose id is `from` or higher.
+    pub fn next_from(&self, from: RecordId) -> Option<RecordId> {
+        let (first, start) = split(from);
+        (first..SHARDS).find_map(|shard| {
+            let slab = &self.shards[shard].slab;
+            let mut indexes = if shard == first { start } else { 0 }..slab.capacity();
+            indexes.find(|&at| slab.contains(at)).map(|at| join(shard, at))
+        })
     }
+}
+
+/// From bits that a table uses neither for its buckets nor for its tags.
+fn shard_of(hash: u64) -> usize {
+    (hash >> 40) as usize % SHARDS
+}
+
+fn join(shard: usize, index: usize) -> RecordId {
+    shard << INDEX_BITS | index
+}
+
+fn split(id: RecordId) -> (usize, usize) {
+    (id >> INDEX_BITS, id & ((1 << INDEX_BITS) - 1))
 }
 
 impl Index<RecordId> for Records {
     type Output = Record;
 
     fn index(&self, id: RecordId) -> &Record {
-        &self.slab[id]
+        let (shard, at) = split(id);
+        &self.shards[shard].slab[at]
     }
 }
 
 impl IndexMut<RecordId> for Records {
     fn index_mut(&mut self, id: RecordId) -> &mut Record {
-        &mut self.slab[id]
+        let (shard, at) = split(id);
+        &mut self.shards[shard].slab[at]
     }
 }

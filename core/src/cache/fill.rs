@@ -66,6 +66,8 @@ impl Cache {
         .alive_at(now);
         if request.hold > Span::ZERO {
             header.hold_until = header.hold_until.max(now + request.hold);
+            let most = turn.cache.most_holds();
+            turn.cache.book.holds.put(visit.key.db, turn.lookup.hash, turn.header.hold_until, most);
         }
         turn.cause = Some(Cause::Invalidate);
         turn.invalidate_tokens();
@@ -108,7 +110,7 @@ impl Turn<'_> {
     }
 
     fn invalidate_tokens(&mut self) {
-        if let Some(id) = self.place.id() {
+        if let Some(id) = self.lookup.id {
             self.cache.book.invalidate(id);
         }
     }

@@ -1,26 +1,25 @@
 //! What a holder can do with its lease, short of filling.
 
+use super::turn::Turn;
 use super::{Cache, Decision, Visit};
+use crate::book::RecordId;
 use crate::change::{Cause, Source};
+use crate::entry::Content;
 use crate::reply::{Reply, State};
-use crate::time::Span;
+use crate::request::Release;
+use crate::time::{Instant, Span};
 use crate::token::Serial;
 
 impl Cache {
-    /// Answers whether the token held the lease. `backoff` says that the load failed.
-    pub fn release(&mut self, visit: &Visit, token: &[u8], backoff: Option<Span>) -> Decision<bool> {
+    /// Answers whether the token held the lease.
+    pub fn release(&mut self, visit: &Visit, token: &[u8], why: Release) -> Decision<bool> {
         let mut turn = self.turn(visit);
         let Some((id, token)) = turn.recognise(token) else { return turn.finish(false) };
-        let held = turn.holds_lease(&token);
-        if let Some(backoff) = backoff.filter(|_| turn.can_fill(&token)) {
-            let until = &mut turn.cache.book.records[id].backoff_until;
-            *until = (*until).max(turn.now + backoff);
-            let failed = Reply::new(State::Failed, turn.now.until(*until));
-            turn.answer_waiters(Serial::MAX, &Ok(failed), Source::Stored);
-            turn.cache.stats.backoffs += 1;
-            turn.cause = Some(Cause::Release);
-        } else if held {
-            turn.cause = Some(Cause::Release);
+        let held = turn.is_held(&token);
+        match why {
+            Release::Backoff(span) if turn.can_fill(&token) && !turn.is_passing() => turn.back_off(id, span),
+            Release::Pass(span) if turn.can_fill(&token) => turn.pass(id, span),
+            _ => turn.cause = held.then_some(Cause::Release),
         }
         turn.cache.book.end_load(token.serial, turn.now);
         turn.finish(held)
@@ -29,11 +28,31 @@ impl Cache {
     /// Answers whether the token held the lease, which then ends `lease` from now.
     pub fn extend(&mut self, visit: &Visit, token: &[u8], lease: Span) -> Decision<bool> {
         let mut turn = self.turn(visit);
-        let holder = turn.recognise(token).filter(|(_, token)| turn.holds_lease(token));
+        let holder = turn.recognise(token).filter(|(_, token)| turn.is_held(token));
         if let Some((_, token)) = holder {
             turn.cache.book.extend(token.serial, turn.now + lease);
             turn.cause = Some(Cause::Lease);
         }
         turn.finish(holder.is_some())
+    }
+}
+
+impl Turn<'_> {
+    fn back_off(&mut self, id: RecordId, span: Span) {
+        let until = &mut self.cache.book.records[id].backoff_until;
+        *until = (*until).max(self.now + span);
+        let failed = Reply::new(State::Failed, self.now.until(*until));
+        self.answer_waiters(Serial::MAX, &Ok(failed), Source::Stored);
+        self.cache.stats.backoffs += 1;
+        self.cause = Some(Cause::Release);
+    }
+
+    /// The old value goes too, since the origin has moved on from it.
+    fn pass(&mut self, id: RecordId, span: Span) {
+        self.cache.stats.passes += u64::from(!self.is_passing());
+        let record = &mut self.cache.book.records[id];
+        (record.pass_until, record.backoff_until) = (self.now + span, Instant::PAST);
+        self.cache.book.unsettle(id);
+        (self.header.content, self.cause) = (Content::Marker, Some(Cause::Release));
     }
 }

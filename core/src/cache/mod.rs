@@ -1,31 +1,38 @@
 //! The state machine behind every cache command.
 //!
-//! The host reads a key, describes it in a [`Visit`], and calls one method. It then sends the reply,
-//! sends [`Cache::take_answers`] to the blocked clients, makes the [`Change`], and has a timer call
-//! [`Cache::next_unsettled`] by [`Cache::next_due`]. It reports whatever else happens to keys and
-//! connections through the methods in `events`.
+//! The host reads a key, describes it in a [`Visit`], and calls one method. It then sends the reply, gives
+//! [`Cache::post`] the values that waiters are owed, makes the [`Change`], sends [`Cache::next_mail`] to the
+//! blocked clients, and has a timer call [`Cache::next_unsettled`] by [`Cache::next_due`]. It reports whatever
+//! else happens to keys and connections through the methods in `events`.
 //!
 //! One invariant ties the book to the keyspace: while a token can fill a key or a backoff runs, the key
 //! holds an entry. The host is told when an entry goes, so no change to such a key passes unseen.
 
 mod events;
 mod fill;
+mod inbox;
 mod lease;
+mod memory;
+mod post;
 mod read;
 mod turn;
+mod verdict;
+mod waiters;
 
 use rand::rngs::SmallRng;
 use rand::{CryptoRng, Rng, SeedableRng};
 
+pub use self::memory::{Pressure, Refusal};
+use self::post::{Answer, Post};
 pub use self::read::{Caller, Outcome};
 use crate::book::Book;
-pub use crate::book::LimitUse;
+pub use crate::book::{LimitUse, Scope};
 use crate::change::{Change, Source};
 use crate::entry::Stored;
 use crate::error::Result;
 use crate::jitter::retry_hint;
-use crate::reply::{Answer, Reply, State};
-use crate::request::{ClientId, KeyRef};
+use crate::reply::{Reply, State};
+use crate::request::{KeyRef, Owner};
 use crate::settings::Settings;
 use crate::stats::Stats;
 use crate::time::{Instant, Span};
@@ -37,8 +44,12 @@ const SHORTEST_RETRY: Span = Span::from_millis(10);
 pub struct Cache {
     pub settings: Settings,
     pub stats: Stats,
+    /// The server's `maxmemory`, or 0 if it has none.
+    pub memory_limit: u64,
     book: Book,
+    /// Decided, and waiting for [`Cache::post`].
     answers: Vec<Answer>,
+    post: Post,
     signer: Signer,
     rng: SmallRng,
 }
@@ -49,15 +60,8 @@ pub struct Visit<'a> {
     pub key: KeyRef<'a>,
     pub stored: Stored,
     pub now: Instant,
-    pub memory: Memory,
-}
-
-/// Whether a fill would be let in. A lease is no use while it wouldn't.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Memory {
-    Room,
-    /// Over `maxmemory` with nothing to evict, or see [`Cache::outgrows`].
-    Full,
+    /// Why a fill would not be let in. A lease is no use meanwhile.
+    pub refusal: Option<Refusal>,
 }
 
 /// What a method answers, and what must then happen to the key.
@@ -73,6 +77,8 @@ pub struct Decision<T> {
 pub struct Activity {
     pub lease_left: Span,
     pub backoff_left: Span,
+    pub pass_left: Span,
+    pub hold_left: Span,
     pub waiters: usize,
 }
 
@@ -83,29 +89,26 @@ impl Cache {
             settings: Settings::default(),
             stats: Stats::default(),
             book: Book::default(),
+            memory_limit: 0,
             answers: Vec::new(),
+            post: Post::default(),
             signer: Signer::new(&entropy.random()),
             rng: SmallRng::from_rng(entropy),
         }
     }
 
-    /// The replies for blocked clients that the last call decided.
-    pub fn take_answers(&mut self) -> Vec<Answer> {
-        for client in self.book.take_timed_out() {
-            let reply = self.ask_again();
-            self.answer(client, Ok(reply), Source::Stored);
-        }
-        std::mem::take(&mut self.answers)
-    }
-
-    /// The `wait` for a caller whose blocking is cut short.
-    pub fn ask_again(&mut self) -> Reply {
-        Reply::new(State::Wait, retry_hint(SHORTEST_RETRY, &mut self.rng))
-    }
-
     /// When the host's timer must next run.
     pub fn next_due(&self) -> Option<Instant> {
-        self.book.next_due()
+        let answers = self.has_answers().then_some(Instant::PAST);
+        [answers, self.book.next_due(), self.post.next_due()].into_iter().flatten().min()
+    }
+
+    pub fn inboxes(&self) -> usize {
+        self.book.inboxes.len()
+    }
+
+    pub fn holds(&self) -> usize {
+        self.book.holds.len()
     }
 
     pub fn leases(&self) -> usize {
@@ -124,23 +127,22 @@ impl Cache {
         self.book.limits.uses()
     }
 
-    /// Whether the book takes more than its share of `maxmemory`. A server can't evict it, so without a
-    /// bound, loads that never end would push out every key and then stop all writes.
-    pub fn outgrows(&self, maxmemory: u64) -> bool {
-        self.book.bytes() as u64 > maxmemory / 2
-    }
-
     /// Whether the book holds nothing at all.
     pub fn is_idle(&self) -> bool {
         self.book.is_empty()
     }
 
     pub fn activity(&self, key: KeyRef, now: Instant) -> Activity {
-        let Some(id) = self.book.records.find(key).id() else { return Activity::default() };
-        let record = &self.book.records[id];
+        let lookup = self.book.records.find(key);
+        let hold_left = now.until(self.book.holds.end_of(key.db, lookup.hash, now));
+        let Some(record) = lookup.id.map(|id| &self.book.records[id]) else {
+            return Activity { hold_left, ..Activity::default() };
+        };
         Activity {
-            lease_left: self.book.lease_of(record).map_or(Span::ZERO, |load| now.until(load.ends)),
+            lease_left: self.book.lease_of(record).map_or(Span::ZERO, |load| now.until(load.until)),
             backoff_left: now.until(record.backoff_until),
+            pass_left: now.until(record.pass_until),
+            hold_left,
             waiters: record.waiters.len(),
         }
     }
@@ -150,8 +152,14 @@ impl Cache {
         self.book.limits.reset_counts();
     }
 
-    fn answer(&mut self, client: ClientId, reply: Result<Reply>, value: Source) {
-        self.book.dequeue(client);
-        self.answers.push(Answer { client, reply, value });
+    /// The `wait` or `busy` for a caller who is to come back soon.
+    fn ask_again(&mut self, state: State) -> Reply {
+        Reply::new(state, retry_hint(SHORTEST_RETRY, &mut self.rng))
+    }
+
+    fn answer(&mut self, owner: Owner, reply: Result<Reply>, value: Source, now: Instant) {
+        if let Some((_, waiter)) = self.book.dequeue(owner, now) {
+            self.answers.push(Answer { owner, reply, value, wait_ends: waiter.wait_ends });
+        }
     }
 }

@@ -1,20 +1,18 @@
-//! The one read path. Callers and waiters are decided by the same rules, waiters first.
+//! A read that has just arrived: whose it is, and whether it may wait.
 
 use super::turn::Turn;
-use super::{Cache, Decision, Memory, SHORTEST_RETRY, Visit};
-use crate::change::Cause;
-use crate::entry::{Content, Stored};
+use super::verdict::{Reader, Verdict};
+use super::{Cache, Decision, Refusal, Visit};
+use crate::book::Waiter;
+use crate::entry::Stored;
 use crate::error::{Error, Result};
-use crate::jitter::retry_hint;
-use crate::look::{Look, Motive, look, serve};
+use crate::look::{Look, Motive, look};
 use crate::reply::{Reply, State};
-use crate::request::{ClientId, Limit, Read};
+use crate::request::{ClientId, InboxId, Owner, Read};
 use crate::time::{Instant, Span};
-use crate::token::Token;
 
-/// A `wait` asks for a retry after this share of the load's age, so polling adds little to a load's time.
-const RETRY_SHARE: u64 = 4;
-const LONGEST_RETRY: Span = Span::from_millis(250);
+/// Past this many waiters a key takes no more tickets, so that one fill has a bounded number to answer.
+const MOST_WAITERS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Caller {
@@ -26,17 +24,8 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Reply(Reply),
-    /// The caller is in the key's queue: block it until an answer names it.
+    /// The caller waits for the key: block it until mail comes for it.
     Block,
-}
-
-/// What stands between a reader and the lease.
-enum Gate<'a> {
-    Open,
-    Backoff(Instant),
-    Loading,
-    Limit(&'a Limit<'a>),
-    Memory,
 }
 
 impl Cache {
@@ -55,121 +44,85 @@ impl Cache {
     ) -> Decision<Result<Outcome>> {
         let mut turn = self.turn(visit);
         turn.settle();
-        let outcome = turn.decide(look, read, caller.client).map(|reply| match turn.place.id() {
-            // A connection with a load may have its fill queued behind this very command.
-            Some(id)
-                if reply.state == State::Wait
-                    && read.wait > Span::ZERO
-                    && caller.can_block
-                    && !turn.cache.book.is_loading(caller.client) =>
-            {
-                turn.cache.book.enqueue(id, caller.client, read, turn.now + read.wait);
-                Outcome::Block
+        let outcome = match read.ticket {
+            None => {
+                // A connection with a load may have its fill queued behind this very command.
+                let may_wait = caller.can_block && !turn.cache.book.is_loading(caller.client);
+                turn.arrive(look, read, Owner::Client(caller.client), may_wait)
             }
-            _ => Outcome::Reply(reply),
-        });
+            Some(ticket) => match turn.cache.inbox(ticket.inbox) {
+                Some(inbox) => turn.arrive_with_ticket(look, read, inbox, ticket.number),
+                None => Ok(Outcome::Reply(match look {
+                    Look::Served(hit) | Look::Refresh(hit, Motive::Early) => hit,
+                    Look::Refresh(..) | Look::Nothing => Reply::new(State::NoInbox, Span::ZERO),
+                })),
+            },
+        };
         turn.finish(outcome)
-    }
-
-    /// The error that [`Cache::read`] would give, so that a batch can fail before it grants anything.
-    pub fn check_read(&mut self, visit: &Visit, read: &Read) -> Decision<Result<()>> {
-        let turn = self.turn(visit);
-        let servable = serve(&turn.header.content, read.fresh_only, turn.now).is_some();
-        let refused = !servable && matches!(turn.gate(read), Gate::Memory);
-        turn.finish(if refused { Err(Error::OutOfMemory) } else { Ok(()) })
     }
 }
 
 impl Turn<'_> {
-    /// Decides the waiters again, longest first, if something has ended since they last were.
-    pub fn settle(&mut self) {
-        let Some(id) = self.place.id() else { return };
-        if !std::mem::take(&mut self.cache.book.records[id].unsettled) {
-            return;
+    fn arrive_with_ticket(
+        &mut self,
+        look: Look,
+        read: &Read,
+        inbox: InboxId,
+        number: u64,
+    ) -> Result<Outcome> {
+        let (owner, book) = (Owner::Ticket(inbox, number), &self.cache.book);
+        let waits_for = book.waiting_among(&(owner..=owner)).next().map(|(_, id)| id);
+        let load =
+            book.tied_to(&(owner..=owner)).next().and_then(|serial| Some((serial, book.load(serial)?)));
+        if waits_for.or(load.map(|(_, load)| load.record)).is_some_and(|id| Some(id) != self.lookup.id) {
+            return Err(Error::TicketInUse(number));
         }
-        let mut next = 0;
-        while let Some((&serial, waiter)) = self.cache.book.records[id].waiters.range(next..).next() {
-            next = serial + 1;
-            let (client, read) = (waiter.client, waiter.read.clone());
-            let look =
-                look(&self.header.content, &read, self.now, self.cache.settings.delta, &mut self.cache.rng);
-            match self.decide(look, &read, client) {
-                Ok(Reply { state: State::Wait, .. }) => {
-                    // With a lease out and nothing that any of them would take, the rest stay too.
-                    let record = &self.cache.book.records[id];
-                    if record.lease.is_some()
-                        && (self.header.content == Content::Marker || record.stale_takers == 0)
-                    {
-                        break;
-                    }
-                }
-                reply => self.cache.answer(client, reply, self.value),
+        let served = look.served();
+        let reply = match (load, waits_for) {
+            (Some((serial, load)), _) => {
+                let token = self.cache.signer.issue(book.records[load.record].born, serial, load.granted_at);
+                let miss = Reply::new(State::Miss, self.now.until(load.until));
+                Reply { token: Some(token), ..served.unwrap_or(miss) }
             }
-        }
-    }
-
-    fn decide(&mut self, look: Look, read: &Read, client: ClientId) -> Result<Reply> {
-        let (served, motive) = match look {
-            Look::Served(reply) => return Ok(reply),
-            Look::Refresh(reply, motive) => (Some(reply), Some(motive)),
-            Look::Nothing => (None, None),
+            (None, Some(_)) => Reply::new(State::Pending, read.patience()),
+            (None, None) if book.inboxes.get(inbox).is_some_and(|inbox| inbox.takes(number)) => {
+                let may_wait = self.visit.refusal != Some(Refusal::Memory)
+                    && self.record().is_none_or(|record| record.waiters.len() < MOST_WAITERS);
+                return self.arrive(look, read, owner, may_wait);
+            }
+            (None, None) => served.unwrap_or_else(|| self.cache.ask_again(State::Wait)),
         };
-        let gate = self.gate(read);
-        if let Gate::Limit(limit) = gate {
-            self.cache.stats.limit_refused += 1;
-            self.cache.book.limits.count_refusal(limit);
-        }
-        match (gate, served) {
-            (Gate::Open, _) => {
-                let lease = read.lease.unwrap_or(self.cache.settings.lease);
-                self.cache.stats.early_refreshes += u64::from(motive == Some(Motive::Early));
-                let token = Some(self.grant(read, client, lease));
-                Ok(Reply { token, ..served.unwrap_or(Reply::new(State::Miss, lease)) })
+        Ok(Outcome::Reply(reply))
+    }
+
+    fn arrive(&mut self, look: Look, read: &Read, owner: Owner, may_wait: bool) -> Result<Outcome> {
+        let (now, patience) = (self.now, read.patience());
+        let reader = Reader {
+            owner,
+            read,
+            arrival: self.cache.book.next_serial(),
+            deadline: read.deadline.map_or(Instant::NEVER, |span| now + span),
+            may_wait: may_wait && patience > Span::ZERO,
+            is_new: true,
+            is_in_line: false,
+        };
+        let line = match self.decide(look, &reader)? {
+            Verdict::Reply(reply) => return Ok(Outcome::Reply(reply)),
+            Verdict::AwaitLoad => None,
+            Verdict::AwaitPlace(limit, need) => Some((limit, need)),
+        };
+        let book = &mut self.cache.book;
+        let id = book.open(self.visit.key, &mut self.lookup);
+        let (wait_ends, deadline, fence) = (now + patience, reader.deadline, book.records[id].fence);
+        let waiter = Waiter { owner, read: read.to_owned(), wait_ends, deadline, fence, line: None };
+        book.enqueue(id, reader.arrival, waiter);
+        line.into_iter().for_each(|(limit, need)| book.join_line(id, limit, &need, now));
+        Ok(match owner {
+            Owner::Client(client) => {
+                self.cache.post.has_read(client);
+                Outcome::Block
             }
-            (_, Some(reply)) => Ok(reply),
-            (Gate::Backoff(until), None) => Ok(Reply::new(State::Failed, self.now.until(until))),
-            (Gate::Loading, None) => Ok(self.wait()),
-            (Gate::Limit(limit), None) => {
-                let appointment = self.cache.book.limits.book_retry(limit, self.now);
-                Ok(Reply::new(State::Busy, retry_hint(appointment, &mut self.cache.rng)))
-            }
-            (Gate::Memory, None) => Err(Error::OutOfMemory),
-        }
-    }
-
-    fn gate<'r>(&self, read: &'r Read<'r>) -> Gate<'r> {
-        let full_limit = read.limit.as_ref().filter(|limit| self.cache.book.limits.is_full(limit));
-        match (self.record(), full_limit) {
-            (Some(record), _) if record.backoff_until > self.now => Gate::Backoff(record.backoff_until),
-            (Some(record), _) if record.lease.is_some() => Gate::Loading,
-            // A voided load will still answer the waiters that it had, and free a place for the others.
-            (Some(record), Some(_)) if record.loads > 0 => Gate::Loading,
-            (_, Some(limit)) => Gate::Limit(limit),
-            _ if self.visit.memory == Memory::Full => Gate::Memory,
-            _ => Gate::Open,
-        }
-    }
-
-    fn grant(&mut self, read: &Read, client: ClientId, lease: Span) -> Token {
-        let Cache { book, stats, signer, .. } = &mut *self.cache;
-        let id = book.open(self.visit.key, &mut self.place);
-        let serial = book.grant(id, client, read, self.now, self.now + lease);
-        let record = &mut book.records[id];
-        if self.header.hold_until > self.now {
-            record.hold_until = Some(self.header.hold_until);
-        }
-        stats.grants += 1;
-        stats.takeovers += u64::from(record.late_until > self.now || !record.waiters.is_empty());
-        self.cause.get_or_insert(Cause::Lease);
-        signer.issue(record.born, serial, self.now)
-    }
-
-    fn wait(&mut self) -> Reply {
-        let lease = self.record().and_then(|record| self.cache.book.lease_of(record));
-        let around = lease.map_or(SHORTEST_RETRY, |load| {
-            let share = Span::from_millis(load.granted_at.until(self.now).millis() / RETRY_SHARE);
-            share.clamp(SHORTEST_RETRY, LONGEST_RETRY).min(self.now.until(load.ends))
-        });
-        Reply::new(State::Wait, retry_hint(around, &mut self.cache.rng))
+            Owner::Ticket(..) => Outcome::Reply(Reply::new(State::Pending, patience)),
+        })
     }
 }

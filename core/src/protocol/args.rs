@@ -2,6 +2,42 @@
 
 use crate::error::{Error, Quoted, Result};
 
+/// An option's name.
+pub trait Word: Copy {
+    fn word(self) -> &'static str;
+}
+
+impl Word for &'static str {
+    fn word(self) -> &'static str {
+        self
+    }
+}
+
+/// Declares a command's options as an enum, so that whatever handles them is checked to handle all.
+macro_rules! words {
+    ($(#[$about:meta])* $visibility:vis enum $name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $visibility enum $name { $($variant),* }
+
+        impl $name {
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            pub const fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word),* }
+            }
+        }
+
+        impl $crate::protocol::args::Word for $name {
+            #[inline]
+            fn word(self) -> &'static str {
+                self.word()
+            }
+        }
+    };
+}
+pub(crate) use words;
+
 /// The arguments that are still unread. `A` is whatever the host keeps an argument in.
 pub struct Args<'a, A>(&'a [A]);
 
@@ -48,19 +84,19 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
     }
 
     /// Reads the rest as options: each of `words` (at most 64) once at most, in any case and order.
-    /// `each` gets the word as `words` spells it, and reads the values that belong to it.
+    /// `each` reads the values that belong to its word.
     #[inline]
-    pub fn options(
+    pub fn options<W: Word>(
         mut self,
-        words: &[&'static str],
-        mut each: impl FnMut(&'static str, &mut Self) -> Result<()>,
+        words: &[W],
+        mut each: impl FnMut(W, &mut Self) -> Result<()>,
     ) -> Result<()> {
         let mut seen = 0u64;
         while let Some(given) = self.0.split_off_first() {
             let given = given.as_ref();
             let index = position(words, given).ok_or_else(|| Error::UnknownOption(Quoted::new(given)))?;
             if seen & (1 << index) != 0 {
-                return Err(Error::RepeatedOption(words[index]));
+                return Err(Error::RepeatedOption(words[index].word()));
             }
             seen |= 1 << index;
             each(words[index], &mut self)?;
@@ -70,12 +106,12 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
 
     /// Refuses whatever is left.
     pub fn finish(self) -> Result<()> {
-        self.options(&[], |_, _| Ok(()))
+        self.options::<&str>(&[], |_, _| Ok(()))
     }
 }
 
 /// Which of `words` is `given`, in any case.
 #[inline]
-pub fn position(words: &[&str], given: &[u8]) -> Option<usize> {
-    words.iter().position(|word| word.as_bytes().eq_ignore_ascii_case(given))
+pub fn position<W: Word>(words: &[W], given: &[u8]) -> Option<usize> {
+    words.iter().position(|word| word.word().as_bytes().eq_ignore_ascii_case(given))
 }

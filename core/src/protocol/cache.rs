@@ -1,26 +1,54 @@
 //! The arguments of the cache commands, from just after their keys and values.
 
-use super::args::{Args, position};
+use std::ops::RangeInclusive;
+
+use super::args::{Args, position, words};
 use super::values::{self, Duration};
+use crate::book::MOST_TICKETS;
 use crate::codec;
-use crate::entry::Header;
+use crate::entry::{Content, Header};
 use crate::error::{Error, Result};
-use crate::request::{Fill, Invalidate, Limit, Loaded, Read};
+use crate::request::{Fill, Invalidate, Limit, Loaded, Read, Release, Ticket};
 use crate::time::{Instant, Span};
 
 const MAX_BATCH: usize = 10_000;
-const MAX_LIMIT_NAME: usize = 128;
+/// The largest whole number that every client language holds exactly.
+const MAX_TICKET: u64 = 1 << 53;
 
-/// `WAIT` comes last, because a batch takes all but that.
-const READ_WORDS: &[&str] = &["LEASE", "FRESH", "BETA", "REFRESH", "LIMIT", "AUTORELEASE", "WAIT"];
-const VALUE_WORDS: &[&str] = &["TOKEN", "JITTER", "STALE", "DELTA"];
-const NULL_WORDS: &[&str] = &["TOKEN", "JITTER"];
+words! {
+    /// The options of the reads that can grant a lease.
+    pub enum ReadOption {
+        Lease = "LEASE",
+        Wait = "WAIT",
+        Fresh = "FRESH",
+        Beta = "BETA",
+        Refresh = "REFRESH",
+        Limit = "LIMIT",
+        Autorelease = "AUTORELEASE",
+        Queue = "QUEUE",
+        Deadline = "DEADLINE",
+        OneLoad = "ONELOAD",
+        Inbox = "INBOX",
+    }
+}
+
+words! {
+    enum FillOption { Token = "TOKEN", Jitter = "JITTER", Stale = "STALE", Delta = "DELTA" }
+}
+
+words! {
+    enum ReleaseOption { Backoff = "BACKOFF", Pass = "PASS" }
+}
+
+words! {
+    enum InvalidateOption { Stale = "STALE", Hold = "HOLD", IfEqual = "IFEQ" }
+}
 
 /// The options of `GETLOCK`, `XFETCH` and `GETGUARD`, which differ in their default `beta`.
 #[inline(always)]
 pub fn read<'a, A: AsRef<[u8]>>(args: Args<'a, A>, beta: f64) -> Result<Read<'a>> {
     let read = Read { beta, ..Read::default() };
-    if args.rest().is_empty() { Ok(read) } else { read_options(args, READ_WORDS, read) }
+    if args.rest().is_empty() { Ok(read) } else { read_options(args, read) }
 }
 
 /// The keys of `MGETLOCK`, from `numkeys` on.
@@ -36,41 +64,68 @@ pub fn batch_keys<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<&'a [A]>
 
 /// The options of `MGETLOCK`, which has `batch` keys.
 pub fn batch_read<'a, A: AsRef<[u8]>>(args: Args<'a, A>, batch: usize) -> Result<Read<'a>> {
-    let read = read_options(args, &READ_WORDS[..READ_WORDS.len() - 1], Read::default())?;
+    let read = read_options(args, Read::default())?;
+    if read.wait.is_some() && read.ticket.is_none() {
+        return Err(Error::Needs("WAIT in a batch", "INBOX"));
+    }
     Ok(Read { limit: read.limit.map(|limit| Limit { batch, ..limit }), ..read })
 }
 
-fn read_options<'a, A: AsRef<[u8]>>(
-    args: Args<'a, A>,
-    words: &[&'static str],
-    mut read: Read<'a>,
-) -> Result<Read<'a>> {
-    args.options(words, |word, args| {
-        match word {
-            "LEASE" => read.lease = Some(duration(args, word, Duration::LEASE)?),
-            "WAIT" => read.wait = duration(args, word, Duration::WAIT)?,
-            "FRESH" => read.fresh_only = true,
-            "BETA" => {
+fn read_options<'a, A: AsRef<[u8]>>(args: Args<'a, A>, mut read: Read<'a>) -> Result<Read<'a>> {
+    let (mut queue, mut one_load) = (false, None);
+    args.options(ReadOption::ALL, |option, args| {
+        let word = option.word();
+        match option {
+            ReadOption::Lease => read.lease = Some(duration(args, word, Duration::LEASE)?),
+            ReadOption::Wait => read.wait = Some(duration(args, word, Duration::WAIT)?),
+            ReadOption::Fresh => read.fresh_only = true,
+            ReadOption::Beta => {
                 read.beta =
                     values::number(word, args.value(word)?, 0.0..f64::INFINITY, "a finite number from 0")?;
             }
-            "REFRESH" => read.refresh = true,
-            "LIMIT" => read.limit = Some(limit(args)?),
-            _ => read.autorelease = true,
+            ReadOption::Refresh => read.refresh = true,
+            ReadOption::Limit => read.limit = Some(limit(args)?),
+            ReadOption::Autorelease => read.autorelease = true,
+            ReadOption::Queue => queue = true,
+            ReadOption::Deadline => read.deadline = Some(duration(args, word, Duration::POSITIVE)?),
+            ReadOption::OneLoad => one_load = Some(name(args, "ONELOAD id", 1..=64, "1 to 64 bytes")?.into()),
+            ReadOption::Inbox => read.ticket = Some(Ticket { inbox: inbox_id(args)?, number: ticket(args)? }),
         }
         Ok(())
     })?;
+    match &mut read.limit {
+        Some(limit) => (limit.queue, limit.one_load) = (queue, one_load),
+        None if queue => return Err(Error::Needs("QUEUE", "LIMIT")),
+        None if one_load.is_some() => return Err(Error::Needs("ONELOAD", "LIMIT")),
+        None => {}
+    }
     Ok(read)
 }
 
 fn limit<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<Limit<'a>> {
-    let name = args.bytes("LIMIT name")?;
-    if name.len() > MAX_LIMIT_NAME {
-        return Err(Error::invalid("LIMIT name", "at most 128 bytes", name));
-    }
+    let name = name(args, "LIMIT name", 0..=128, "at most 128 bytes")?.into();
     let loads =
         values::number("LIMIT n", args.bytes("LIMIT n")?, 1.., "a whole number from 1 to 4294967295")?;
-    Ok(Limit { name: name.into(), loads, batch: 1 })
+    Ok(Limit { name, loads, batch: 1, queue: false, one_load: None })
+}
+
+/// An inbox's id, which is too long to guess if it is random.
+pub fn inbox_id<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<&'a [u8]> {
+    name(args, "the inbox's id", 16..=64, "16 to 64 bytes")
+}
+
+fn ticket<A: AsRef<[u8]>>(args: &mut Args<A>) -> Result<u64> {
+    values::number("ticket", args.bytes("ticket")?, ..=MAX_TICKET, "a whole number from 0 to 2^53")
+}
+
+/// The inbox and the tickets of `WITHDRAW`.
+pub fn withdraw<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], RangeInclusive<u64>)> {
+    let (inbox, first) = (inbox_id(&mut args)?, ticket(&mut args)?);
+    let count = match args.bytes("count") {
+        Ok(given) => values::number("count", given, 1..=MOST_TICKETS, "a whole number from 1 to 100000")?,
+        Err(_) => 1,
+    };
+    args.finish().map(|()| (inbox, first..=first + count as u64 - 1))
 }
 
 /// Whether `GET` was given `FRESH`.
@@ -83,7 +138,7 @@ pub fn get<A: AsRef<[u8]>>(args: Args<A>) -> Result<bool> {
 /// `SETJ`, from its ttl on.
 pub fn set_value<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Fill<'a>> {
     let ttl = Duration::TTL.parse("ttl", args.bytes("ttl")?)?;
-    fill_options(args, VALUE_WORDS, Loaded::Value { ttl, stale: None, delta: None })
+    fill_options(args, FillOption::ALL, Loaded::Value { ttl, stale: None, delta: None })
 }
 
 pub fn set_null<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Fill<'a>> {
@@ -96,24 +151,29 @@ pub fn set_null<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Fill<'a>> {
         Some(given) if is_ttl(given.as_ref()) => Some(duration(&mut args, "ttl", Duration::NULL_TTL)?),
         _ => None,
     };
-    fill_options(args, NULL_WORDS, Loaded::Absent { ttl })
+    fill_options(args, &[FillOption::Token, FillOption::Jitter], Loaded::Absent { ttl })
 }
 
 fn fill_options<'a, A: AsRef<[u8]>>(
     args: Args<'a, A>,
-    words: &[&'static str],
+    options: &[FillOption],
     loaded: Loaded,
 ) -> Result<Fill<'a>> {
     let mut fill = Fill { loaded, jitter: None, token: None };
-    args.options(words, |word, args| {
-        match (word, &mut fill.loaded) {
-            ("STALE", Loaded::Value { stale, .. }) => *stale = Some(duration(args, word, Duration::STALE)?),
-            ("DELTA", Loaded::Value { delta, .. }) => *delta = Some(duration(args, word, Duration::ANY)?),
-            ("JITTER", _) => fill.jitter = Some(values::jitter(word, args.value(word)?)?),
-            _ => fill.token = Some(args.value(word)?),
+    let (mut stale, mut delta) = (None, None);
+    args.options(options, |option, args| {
+        let word = option.word();
+        match option {
+            FillOption::Token => fill.token = Some(args.value(word)?),
+            FillOption::Jitter => fill.jitter = Some(values::jitter(word, args.value(word)?)?),
+            FillOption::Stale => stale = Some(duration(args, word, Duration::STALE)?),
+            FillOption::Delta => delta = Some(duration(args, word, Duration::ANY)?),
         }
         Ok(())
     })?;
+    if let Loaded::Value { ttl, .. } = loaded {
+        fill.loaded = Loaded::Value { ttl, stale, delta };
+    }
     match (fill.loaded, fill.jitter) {
         (Loaded::Value { ttl, .. } | Loaded::Absent { ttl: Some(ttl) }, Some(jitter))
             if jitter.range(ttl) > Span::TEN_YEARS =>
@@ -124,13 +184,20 @@ fn fill_options<'a, A: AsRef<[u8]>>(
     }
 }
 
-/// The token of `RELEASE`, and its backoff if the load failed.
-pub fn release<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], Option<Span>)> {
-    let (token, mut backoff) = (args.bytes("token")?, None);
-    args.options(&["BACKOFF"], |word, args| {
-        duration(args, word, Duration::BACKOFF).map(|span| backoff = Some(span))
+/// The token of `RELEASE`, and why it is given back.
+pub fn release<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], Release)> {
+    let (token, mut release) = (args.bytes("token")?, Release::Abandoned);
+    args.options(ReleaseOption::ALL, |option, args| {
+        if release != Release::Abandoned {
+            return Err(Error::Conflict("BACKOFF", "PASS"));
+        }
+        release = match option {
+            ReleaseOption::Backoff => Release::Backoff(duration(args, option.word(), Duration::BACKOFF)?),
+            ReleaseOption::Pass => Release::Pass(duration(args, option.word(), Duration::LEASE)?),
+        };
+        Ok(())
     })?;
-    Ok((token, backoff))
+    Ok((token, release))
 }
 
 /// The token of `EXTEND`, and the lease's new length.
@@ -142,24 +209,38 @@ pub fn extend<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], Sp
 /// `INVALIDATE`, and the value that the key must serve for it to act.
 pub fn invalidate<'a, A: AsRef<[u8]>>(args: Args<'a, A>) -> Result<(Invalidate, Option<&'a [u8]>)> {
     let (mut invalidate, mut expected) = (Invalidate::default(), None);
-    args.options(&["STALE", "HOLD", "IFEQ"], |word, args| {
-        match word {
-            "IFEQ" => expected = Some(args.value(word)?),
-            "STALE" => invalidate.stale = duration(args, word, Duration::STALE)?,
-            _ => invalidate.hold = duration(args, word, Duration::ANY)?,
+    args.options(InvalidateOption::ALL, |option, args| {
+        let word = option.word();
+        match option {
+            InvalidateOption::Stale => invalidate.stale = duration(args, word, Duration::STALE)?,
+            InvalidateOption::Hold => invalidate.hold = duration(args, word, Duration::ANY)?,
+            InvalidateOption::IfEqual => expected = Some(args.value(word)?),
         }
         Ok(())
     })?;
     Ok((invalidate, expected))
 }
 
-/// `APPLY`: an entry's header, its key's expiry and its value. Any client may have sent them.
-pub fn apply<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(Header, Instant, &'a [u8])> {
+/// `APPLY`: an entry's header, its key's expiry, and its value unless the key is to keep the one that it has.
+/// Any client may have sent them.
+pub fn apply<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(Header, Instant, Option<&'a [u8]>)> {
     args.version(codec::VERSION_TEXT)?;
-    let (header, value) = (args.bytes("header")?, args.bytes("value")?);
+    let (header, value) = (args.bytes("header")?, args.bytes("value").ok());
     args.finish()?;
-    let (header, expires) = codec::decode_applied(header, value).ok_or(Error::DamagedEntry)?;
+    let (header, expires) = codec::decode_applied(header, value.unwrap_or_default())
+        .filter(|(header, _)| value.is_some() || matches!(header.content, Content::Value { .. }))
+        .ok_or(Error::DamagedEntry)?;
     Ok((header, expires, value))
+}
+
+fn name<'a, A: AsRef<[u8]>>(
+    args: &mut Args<'a, A>,
+    what: &'static str,
+    lengths: RangeInclusive<usize>,
+    expected: &'static str,
+) -> Result<&'a [u8]> {
+    let given = args.bytes(what)?;
+    if lengths.contains(&given.len()) { Ok(given) } else { Err(Error::invalid(what, expected, given)) }
 }
 
 fn duration<A: AsRef<[u8]>>(args: &mut Args<A>, word: &'static str, kind: Duration) -> Result<Span> {

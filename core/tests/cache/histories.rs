@@ -1,9 +1,9 @@
-//! Seeded random histories: readers of keys and of batches, slow, failing and dying loaders, and writers that
+//! Seeded random histories: readers that block or have tickets, slow, failing and dying loaders, and writers that
 //! commit to an origin and then invalidate. The oracle checks the promises after every step.
 
 use std::collections::BTreeMap;
 
-use cacheshield_core::cache::Memory;
+use cacheshield_core::cache::Refusal;
 use cacheshield_core::entry::Stored;
 use cacheshield_core::error::Error;
 use cacheshield_core::reply::State;
@@ -11,10 +11,10 @@ use cacheshield_core::request::ClientId;
 use cacheshield_core::time::{Instant, Span};
 use rand::prelude::*;
 
-use crate::host::{Host, Seen};
+use crate::host::{Host, Seen, inbox};
 use crate::oracle::{Asked, KEYS, Oracle};
 
-const SEEDS: u64 = 400;
+const SEEDS: u64 = 600;
 const STEPS: usize = 500;
 
 struct History {
@@ -22,6 +22,12 @@ struct History {
     oracle: Oracle,
     rng: StdRng,
     clients: Vec<ClientId>,
+    /// The readers of inboxes.
+    processes: Vec<ClientId>,
+    /// The `n` of every limit, if callers queue.
+    queue_for: Option<usize>,
+    /// The last id of a connection or a ticket.
+    last_id: u64,
 }
 
 #[test]
@@ -30,8 +36,13 @@ fn random_histories_keep_every_promise_and_leave_nothing_behind() {
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let (host, rng) = (Host::new(seed), StdRng::seed_from_u64(seed));
-        let mut history = History { host, oracle: Oracle::default(), rng, clients: (1..=24).collect() };
+        let (clients, processes) = ((1..=24).collect(), vec![25, 26]);
+        let queue_for = [None, Some(1), Some(2)][seed as usize % 3];
+        let mut history =
+            History { host, oracle: Oracle::default(), rng, clients, processes, queue_for, last_id: 26 };
+        history.processes.iter().for_each(|&reader| history.host.listen(reader).unwrap());
         (0..STEPS).for_each(|_| history.step());
+        history.processes.clone().into_iter().for_each(|reader| history.close_inbox(reader));
         history.pass(200_000);
         assert!(history.oracle.blocked.is_empty() && history.host.cache.is_idle(), "the book is not empty");
         assert!(KEYS.iter().all(|key| history.host.stored(key) == Stored::Nothing), "a key is left");
@@ -39,10 +50,10 @@ fn random_histories_keep_every_promise_and_leave_nothing_behind() {
             *reached.entry(event).or_default() += count;
         }
     }
-    let states = State::ALL.map(|state| format!("{state:?}"));
+    let states = ["Hit", "Stale", "Null", "Miss", "Wait", "Busy", "Failed"];
     let events = ["promoted", "handed over", "late fill", "refused fill", "self wait", "out of memory"];
-    let batches = ["refused batch", "batch on a full server", "batch with two grants", "repeated key"];
-    for event in states.iter().map(String::as_str).chain(events).chain(batches) {
+    let waits = ["admitted", "ticket answered", "withdrawn", "lost inbox", "load in a pass", "shared place"];
+    for event in states.into_iter().chain(events).chain(waits).chain(["repeated key"]) {
         assert!(
             reached.get(event).is_some_and(|&count| count >= 50),
             "{event} is hardly reached: {reached:?}"
@@ -55,13 +66,14 @@ impl History {
         self.oracle.step += 1;
         let key = self.rng.random_range(0..KEYS.len());
         match self.rng.random_range(0..100) {
-            0..40 => self.read(key),
+            0..38 => self.read(key),
+            38..40 => self.withdraw(),
             40..45 => self.read_batch(),
             45..70 => self.work_on_a_load(),
             70..74 => self.oracle.keys[key].version += 1,
             74..82 => self.invalidate(key),
             82..84 => self.disconnect(),
-            84 => self.host.memory = if self.rng.random_bool(0.2) { Memory::Full } else { Memory::Room },
+            84 => self.host.refusal = self.rng.random_bool(0.2).then_some(Refusal::Memory),
             _ => {
                 let ms = self.pick(&[1, 1, 5, 5, 5, 20, 20, 20, 60, 60, 300, 30_000]);
                 self.pass(ms);
@@ -92,33 +104,30 @@ impl History {
         let Some(client) = self.free_client() else { return };
         let wait = self.pick(&[0, 25, 500, 500]);
         let (asked, options) = self.draw_read(key, wait);
-        self.read_as(client, asked, &format!("{options} WAIT {wait}ms"));
+        self.read_as(client, asked, &options);
     }
 
+    /// A batch is its keys' reads, one after another.
     fn read_batch(&mut self) {
         let Some(client) = self.free_client() else { return };
-        let keys: Vec<_> = (0..self.pick(&[2, 3, 5])).map(|_| self.rng.random_range(0..KEYS.len())).collect();
-        let (asked, options) = self.draw_read(keys[0], 0);
-        let checked = self.host.check_batch(&keys.iter().map(|&key| KEYS[key]).collect::<Vec<_>>(), &options);
-        self.collect_answers();
-        if let Err(error) = checked {
-            self.check_error(&error);
-            return self.oracle.reach("refused batch");
+        let (mut asked, mut options) = self.draw_read(0, 500);
+        if asked.inbox.is_none() {
+            (asked.wait_ends, options) = (self.host.now, options.replace("WAIT 500ms", ""));
+        }
+        if asked.limit.is_some() && self.rng.random() {
+            let id = self.rng.random_range(0..3);
+            (asked.one_load, options) = (Some(id), format!("{options} ONELOAD {id}"));
         }
         let mut granted = Vec::new();
-        for key in keys {
+        for _ in 0..self.pick(&[2, 3, 5]) {
+            let key = self.rng.random_range(0..KEYS.len());
             let asked = Asked { key, floor: self.oracle.keys[key].floor, ..asked };
-            let seen = self.read_as(client, asked, &options).expect("a batch failed half way");
-            if granted.contains(&key) {
-                assert_eq!(seen.token, None, "a repeated key was granted twice");
+            let token = self.read_as(client, asked, &options).and_then(|seen| seen.token);
+            if granted.contains(&key) && self.oracle.keys[key].pass_until <= self.host.now {
+                assert_eq!(token, None, "a repeated key was granted twice");
                 self.oracle.reach("repeated key");
             }
-            granted.extend(seen.token.map(|_| key));
-        }
-        match self.host.memory {
-            Memory::Full => self.oracle.reach("batch on a full server"),
-            Memory::Room if granted.len() > 1 => self.oracle.reach("batch with two grants"),
-            Memory::Room => {}
+            granted.extend(token.map(|_| key));
         }
     }
 
@@ -126,48 +135,105 @@ impl History {
         self.clients.choose(&mut self.rng).copied().filter(|client| !self.oracle.blocked.contains_key(client))
     }
 
-    /// A read, and its options but for `WAIT`.
+    /// A read, and its options but for its ticket.
     fn draw_read(&mut self, key: usize, wait: u64) -> (Asked, String) {
-        let lease = self.pick(&[1, 30, 200, 200]);
-        let (limit, autorelease) = (self.pick(&[None, None, Some(1), Some(2)]), self.rng.random_bool(0.3));
-        let options: [&str; 5] = [
-            &format!("LEASE {lease}ms"),
+        let inbox = self.processes.choose(&mut self.rng).copied().filter(|_| self.rng.random_bool(0.4));
+        // An inbox can't be read often enough to keep the shortest lease alive.
+        let lease = self.pick(&[if inbox.is_some() { 30 } else { 1 }, 30, 200, 200]);
+        let limit = match self.queue_for {
+            Some(n) => self.pick(&[None, Some(n), Some(n), Some(n)]),
+            None => self.pick(&[None, None, Some(1), Some(2)]),
+        };
+        let queue = self.queue_for.and(limit).is_some() && self.rng.random_bool(0.8);
+        let (deadline, autorelease) =
+            (self.pick(&[None, None, Some(40), Some(700)]), self.rng.random_bool(0.3));
+        let options: [&str; 7] = [
+            &format!("LEASE {lease}ms WAIT {wait}ms"),
             &limit.map_or(String::new(), |n| format!("LIMIT db {n}")),
+            if queue { "QUEUE" } else { "" },
+            &deadline.map_or(String::new(), |ms| format!("DEADLINE {ms}ms")),
             if autorelease { "AUTORELEASE" } else { "" },
             self.pick(&["", "", "FRESH"]),
             self.pick(&["", "", "", "", "REFRESH", "BETA 5"]),
         ];
-        let (lease, deadline) = (Span::from_millis(lease), self.host.now + Span::from_millis(wait));
-        let (step, floor) = (self.oracle.step, self.oracle.keys[key].floor);
-        (Asked { key, lease, limit, autorelease, deadline, step, floor }, options.join(" "))
+        let after = |ms| self.host.now + Span::from_millis(ms);
+        let asked = Asked {
+            key,
+            lease: Span::from_millis(lease),
+            limit,
+            autorelease,
+            queue,
+            one_load: None,
+            inbox,
+            wait_ends: after(wait.min(deadline.unwrap_or(wait))),
+            deadline: deadline.map(after),
+            step: self.oracle.step,
+            floor: self.oracle.keys[key].floor,
+        };
+        (asked, options.join(" "))
     }
 
-    /// The reply, unless the read was blocked or failed.
+    /// The reply, unless the read waits or failed. The oracle knows a ticket as a client of its own.
     fn read_as(&mut self, client: ClientId, asked: Asked, options: &str) -> Option<Seen> {
+        let (caller, options) = match asked.inbox {
+            Some(reader) => (self.new_id(), format!("{options} INBOX {} {}", inbox(reader), self.last_id)),
+            None => (client, options.to_owned()),
+        };
         let (now, writes) = (self.host.now, self.host.writes);
         let (waits, is_loader) =
-            (asked.deadline > now, self.oracle.running(now).any(|grant| grant.client == client));
+            (asked.wait_ends > now, self.oracle.running(now).any(|grant| grant.client == caller));
 
-        let outcome = self.host.try_read(client, KEYS[asked.key], options);
+        let outcome = self.host.try_read(client, KEYS[asked.key], &options);
         let served_waiters = !self.host.answers.is_empty();
+        if outcome.is_none() {
+            assert!(waits && !is_loader, "blocked without cause");
+            self.oracle.blocked.insert(caller, asked.clone());
+        }
         self.collect_answers();
         match &outcome {
-            None => {
-                assert!(waits && !is_loader, "blocked without cause");
-                self.oracle.blocked.insert(client, asked);
-            }
+            None => {}
             Some(Ok(seen)) => {
                 assert!(seen.token.is_some() || served_waiters || self.host.writes == writes, "a read wrote");
-                assert!(seen.token.is_none() || self.host.memory == Memory::Room);
-                if seen.state == State::Wait && waits {
+                assert!(seen.token.is_none() || self.host.refusal.is_none());
+                if seen.state == State::Wait && waits && asked.inbox.and(self.host.refusal).is_none() {
                     assert!(is_loader, "not blocked");
                     self.oracle.reach("self wait");
                 }
-                self.oracle.check(client, &asked, seen, now);
+                self.oracle.check(caller, &asked, seen, now);
             }
             Some(Err(error)) => self.check_error(error),
         }
         outcome?.ok()
+    }
+
+    fn withdraw(&mut self) {
+        let now = self.host.now;
+        let waiting = self.oracle.blocked.iter().map(|(&ticket, asked)| (ticket, asked.inbox));
+        let tickets = waiting.chain(self.oracle.running(now).map(|grant| (grant.client, grant.asked.inbox)));
+        let Some((ticket, Some(reader))) = tickets.choose(&mut self.rng) else { return };
+        assert_eq!(self.host.withdraw(reader, ticket), 1);
+        self.oracle.blocked.remove(&ticket);
+        self.oracle
+            .grants
+            .iter_mut()
+            .filter(|grant| grant.client == ticket)
+            .for_each(|grant| grant.used = true);
+        self.oracle.reach("withdrawn");
+    }
+
+    /// Its leases end, but their tokens can still fill.
+    fn close_inbox(&mut self, reader: ClientId) {
+        self.host.cache.disconnected(reader, self.host.now);
+        self.oracle.blocked.retain(|_, asked| asked.inbox != Some(reader));
+        for grant in self.oracle.grants.iter_mut().filter(|grant| grant.asked.inbox == Some(reader)) {
+            grant.ends = grant.ends.min(self.host.now);
+        }
+        self.oracle.reach("lost inbox");
+    }
+
+    fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
     }
 
     fn work_on_a_load(&mut self) {
@@ -176,7 +242,7 @@ impl History {
         let grant = &mut self.oracle.grants[index];
         let (key, text, now) = (grant.asked.key, grant.text.clone(), self.host.now);
         let version = *grant.loaded.get_or_insert(self.oracle.keys[key].version);
-        let (is_lease, can_fill) = (grant.is_lease(now), grant.must_land(now));
+        let (is_lease, can_fill) = (grant.is_held(now), grant.must_land(now));
         match self.rng.random_range(0..10) {
             0..5 => self.fill(index, version),
             5 => {
@@ -185,13 +251,22 @@ impl History {
                     grant.ends = now + Span::from_millis(150);
                 }
             }
-            6 | 7 => {
-                // A token that may or may not fill may or may not start a backoff, so it doesn't try.
-                let backoff = Some(40).filter(|_| (can_fill || grant.voided.is_some()) && self.rng.random());
-                assert_eq!(self.host.release(KEYS[key], &text, backoff), is_lease);
+            6..9 => {
+                // A token that may or may not fill may or may not start a backoff or a pass, so it doesn't try.
+                let is_sure = can_fill || grant.voided.is_some();
                 grant.used = true;
-                if let Some(ms) = backoff.filter(|_| can_fill) {
-                    self.oracle.keys[key].backoff_until = now + Span::from_millis(ms);
+                let why = if is_sure {
+                    self.pick(&["", "", "BACKOFF 40ms", "BACKOFF 40ms", "PASS 90ms"])
+                } else {
+                    ""
+                };
+                assert_eq!(self.host.release(KEYS[key], &text, why), is_lease);
+                let model = &mut self.oracle.keys[key];
+                if can_fill && why.starts_with("PASS") {
+                    (model.pass_until, model.backoff_until) = (now + Span::from_millis(90), Instant::PAST);
+                    model.stored.1 = Instant::PAST;
+                } else if can_fill && !why.is_empty() && model.pass_until <= now {
+                    model.backoff_until = now + Span::from_millis(40);
                     self.collect_answers();
                     assert!(
                         self.oracle.blocked.values().all(|asked| asked.key != key),
@@ -260,15 +335,11 @@ impl History {
                     self.oracle.void(other);
                 }
             }
-            1..4 => {
-                self.host.del(name);
-                model.hold_until = Instant::PAST;
-            }
+            1..4 => self.host.del(name),
             4 => {
                 let expires = now + Span::from_millis(50);
                 self.host.set(name, &model.version.to_string(), expires);
-                (model.hold_until, model.stored) =
-                    (Instant::PAST, (model.version, expires + Span::MILLISECOND));
+                model.stored = (model.version, expires + Span::MILLISECOND);
             }
             5..8 => drop(self.host.invalidate(name, "")),
             8..10 => {
@@ -284,7 +355,12 @@ impl History {
     }
 
     fn disconnect(&mut self) {
-        let next = self.clients.iter().max().unwrap() + 1;
+        let next = self.new_id();
+        if self.rng.random_bool(0.2) {
+            let reader = std::mem::replace(self.processes.choose_mut(&mut self.rng).unwrap(), next);
+            self.close_inbox(reader);
+            return self.host.listen(next).unwrap();
+        }
         let client = std::mem::replace(self.clients.choose_mut(&mut self.rng).unwrap(), next);
         self.host.cache.disconnected(client, self.host.now);
         self.oracle.blocked.remove(&client);
@@ -305,23 +381,26 @@ impl History {
                     continue;
                 }
             };
-            assert!(seen.state != State::Wait || self.host.now >= asked.deadline, "a wait ended early");
+            assert!(seen.state != State::Wait || self.host.now >= asked.wait_ends, "a wait ended early");
             if seen.state == State::Miss {
                 let passed_over = |other: &Asked| {
                     other.key == asked.key
                         && other.step < asked.step
                         && other.limit.is_none()
-                        && other.deadline > self.host.now
+                        && other.deadline.is_none()
+                        && other.wait_ends > self.host.now
                 };
-                assert!(!self.oracle.blocked.values().any(passed_over), "not the longest waiter");
-                self.oracle.reach("promoted");
+                let in_pass = self.oracle.keys[asked.key].pass_until > self.host.now;
+                assert!(in_pass || !self.oracle.blocked.values().any(passed_over), "not the longest waiter");
+                self.oracle.reach(if asked.queue { "admitted" } else { "promoted" });
             }
+            self.oracle.reach(if asked.inbox.is_some() { "ticket answered" } else { "client answered" });
             self.oracle.check(client, &asked, &seen, self.host.now);
         }
     }
 
     fn check_error(&mut self, error: &Error) {
-        assert_eq!((error, self.host.memory), (&Error::OutOfMemory, Memory::Full));
+        assert_eq!((error, self.host.refusal), (&Error::OutOfMemory, Some(Refusal::Memory)));
         self.oracle.reach("out of memory");
     }
 

@@ -1,9 +1,10 @@
 //! A model server: a keyspace with expiry, a timer and a virtual clock, around the real core.
 //! Commands are written as text and go through the real parser; entries go through the real codec.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use cacheshield_core::cache::{Cache, Caller, Decision, Memory, Outcome, Visit};
+use cacheshield_core::cache::{Cache, Caller, Decision, Outcome, Refusal, Visit};
 use cacheshield_core::change::{Source, Write};
 use cacheshield_core::codec;
 use cacheshield_core::entry::{Content, Stored};
@@ -11,7 +12,7 @@ use cacheshield_core::error::Result;
 use cacheshield_core::look::Look;
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
-use cacheshield_core::reply::{Reply, State};
+use cacheshield_core::reply::{Delivery, Mail, Reply, State};
 use cacheshield_core::request::{ClientId, Fill, KeyRef};
 use cacheshield_core::time::{Instant, Span};
 use rand::SeedableRng;
@@ -37,11 +38,15 @@ struct Slot {
 pub struct Host {
     pub cache: Cache,
     pub now: Instant,
-    pub memory: Memory,
+    pub refusal: Option<Refusal>,
     pub negative_entries: u64,
     /// How many changes have been made to keys.
     pub writes: u64,
-    /// What blocked clients have been sent.
+    /// The readers of inboxes that don't ask again when they are answered.
+    pub frozen: BTreeSet<ClientId>,
+    /// How many times inboxes have been answered.
+    pub inbox_reads: u64,
+    /// What blocked clients and tickets have been sent, by the client's id or the ticket's number.
     pub answers: Vec<(ClientId, Result<Seen>)>,
     keys: BTreeMap<String, Slot>,
 }
@@ -57,34 +62,47 @@ pub fn words(text: &str) -> Vec<&str> {
 impl Host {
     pub fn new(seed: u64) -> Self {
         let cache = Cache::new(&mut StdRng::seed_from_u64(seed));
-        let (answers, keys) = (Vec::new(), BTreeMap::new());
-        Self { cache, now: START, memory: Memory::Room, negative_entries: 0, writes: 0, answers, keys }
+        Self {
+            cache,
+            now: START,
+            refusal: None,
+            negative_entries: 0,
+            writes: 0,
+            frozen: BTreeSet::new(),
+            inbox_reads: 0,
+            answers: Vec::new(),
+            keys: BTreeMap::new(),
+        }
     }
 
-    /// `None` if the client is blocked.
+    /// `None` if the client is blocked, or its ticket is pending.
     pub fn try_read(&mut self, client: ClientId, key: &str, options: &str) -> Option<Result<Seen>> {
         let words = words(options);
-        let read = parse::read(Args::new(&words), 0.0).unwrap();
+        let read = &parse::read(Args::new(&words), 0.0).unwrap();
         let (stored, value) = self.open(key);
-        let outcome = match self.cache.look(&stored, &read, self.now) {
+        let outcome = match self.cache.look(&stored, read, self.now) {
             Look::Served(reply) => Ok(Outcome::Reply(reply)),
             look => self.turn(key, None, |cache, visit| {
-                cache.read(visit, look, &read, Caller { client, can_block: true })
+                cache.read(visit, look, read, Caller { client, can_block: true })
             }),
         };
         match outcome {
-            Ok(Outcome::Block) => None,
+            Ok(Outcome::Block | Outcome::Reply(Reply { state: State::Pending, .. })) => None,
             Ok(Outcome::Reply(reply)) => Some(Ok(seen(&reply, value.as_deref()))),
             Err(error) => Some(Err(error)),
         }
     }
 
-    /// What `MGETLOCK` does before it reads its keys one by one.
-    pub fn check_batch(&mut self, keys: &[&str], options: &str) -> Result<()> {
-        let words = words(options);
-        let read = parse::batch_read(Args::new(&words), keys.len())?;
-        let mut doubtful = keys.iter().take(if self.memory == Memory::Full { keys.len() } else { 0 });
-        doubtful.try_for_each(|key| self.turn(key, None, |cache, visit| cache.check_read(visit, &read)))
+    /// Opens `reader`'s inbox, and keeps reading it.
+    pub fn listen(&mut self, reader: ClientId) -> Result<()> {
+        let caller = Caller { client: reader, can_block: true };
+        self.cache.listen(inbox(reader).as_bytes(), caller, self.now)?;
+        self.deliver(None, None);
+        Ok(())
+    }
+
+    pub fn withdraw(&mut self, reader: ClientId, ticket: u64) -> usize {
+        self.cache.withdraw(inbox(reader).as_bytes(), ticket..=ticket, self.now)
     }
 
     pub fn read(&mut self, client: ClientId, key: &str, options: &str) -> Seen {
@@ -99,10 +117,11 @@ impl Host {
         self.fill(key, None, &parse::set_null(Args::new(&words(options))).unwrap())
     }
 
-    pub fn release(&mut self, key: &str, token: &str, backoff_ms: Option<u64>) -> bool {
-        self.turn(key, None, |cache, visit| {
-            cache.release(visit, token.as_bytes(), backoff_ms.map(Span::from_millis))
-        })
+    pub fn release(&mut self, key: &str, token: &str, options: &str) -> bool {
+        let text = format!("{token} {options}");
+        let words = words(&text);
+        let (token, why) = parse::release(Args::new(&words)).unwrap();
+        self.turn(key, None, |cache, visit| cache.release(visit, token, why))
     }
 
     pub fn extend(&mut self, key: &str, token: &str, ms: u64) -> bool {
@@ -132,7 +151,7 @@ impl Host {
     }
 
     pub fn flush(&mut self) {
-        self.cache.keys_changed(self.now, |_| true);
+        self.cache.flushed(None, self.now);
         self.keys.clear();
     }
 
@@ -142,10 +161,11 @@ impl Host {
 
     /// Runs the timer if it is due.
     pub fn tick(&mut self) {
-        while let Some(key) =
-            self.cache.next_unsettled(self.now).map(|key| String::from_utf8(key.name.to_vec()).unwrap())
-        {
-            self.turn(&key, None, Cache::settle);
+        while self.cache.is_behind(self.now) {
+            if let Some(key) = self.cache.next_unsettled(self.now) {
+                let key = String::from_utf8(key.name.to_vec()).unwrap();
+                self.turn(&key, None, Cache::settle);
+            }
         }
         self.deliver(None, None);
     }
@@ -191,8 +211,10 @@ impl Host {
         decide: impl FnOnce(&mut Cache, &Visit) -> Decision<T>,
     ) -> T {
         let (stored, kept) = self.open(key);
-        let decision =
-            decide(&mut self.cache, &Visit { key: key_ref(key), stored, now: self.now, memory: self.memory });
+        let decision = decide(
+            &mut self.cache,
+            &Visit { key: key_ref(key), stored, now: self.now, refusal: self.refusal },
+        );
         self.deliver(kept.as_deref(), offered);
         let Some(change) = decision.change else { return decision.reply };
         self.writes += 1;
@@ -214,11 +236,55 @@ impl Host {
     }
 
     fn deliver(&mut self, kept: Option<&str>, offered: Option<&str>) {
-        for answer in self.cache.take_answers() {
-            let value = if answer.value == Source::Stored { kept } else { offered };
-            self.answers.push((answer.client, answer.reply.map(|reply| seen(&reply, value))));
+        let copy = |source, text: Option<&str>| {
+            text.filter(|_| self.cache.owes(source)).map(|text| Arc::from(text.as_bytes()))
+        };
+        let (kept, offered) = (copy(Source::Stored, kept), copy(Source::Offered, offered));
+        self.cache.post(|source| if source == Source::Stored { kept.clone() } else { offered.clone() });
+        let opened = |delivery: &Delivery| {
+            let value = delivery.value.as_deref().map(|value| str::from_utf8(value).unwrap());
+            delivery.reply.clone().map(|reply| seen(&reply, value))
+        };
+        while let Some((client, mail)) = self.cache.next_mail(self.now) {
+            match mail {
+                Mail::Read(delivery) => self.answers.push((client, opened(&delivery))),
+                Mail::Inbox(Err(error)) => self.answers.push((client, Err(error))),
+                Mail::Inbox(Ok(deliveries)) => {
+                    self.inbox_reads += 1;
+                    for delivery in deliveries {
+                        self.answers
+                            .extend(delivery.tickets.iter().map(|&ticket| (ticket, opened(&delivery))));
+                    }
+                    if !self.frozen.contains(&client) {
+                        let caller = Caller { client, can_block: true };
+                        self.cache.listen(inbox(client).as_bytes(), caller, self.now).unwrap();
+                    }
+                }
+            }
         }
     }
+}
+
+/// Short forms for stories.
+impl Host {
+    pub fn token(&mut self, client: u64, key: &str, options: &str) -> String {
+        self.read(client, key, options).token.expect("a lease is granted")
+    }
+
+    /// The state and `ms` of a read by a bystander.
+    pub fn peek(&mut self, key: &str) -> (State, i64) {
+        let seen = self.read(99, key, "");
+        (seen.state, seen.ms)
+    }
+
+    pub fn answered(&mut self) -> Vec<(u64, State)> {
+        self.answers.drain(..).map(|(client, seen)| (client, seen.unwrap().state)).collect()
+    }
+}
+
+/// The id of a reader's inbox.
+pub fn inbox(reader: ClientId) -> String {
+    format!("the-inbox-of-reader-{reader}")
 }
 
 fn seen(reply: &Reply, value: Option<&str>) -> Seen {

@@ -4,26 +4,10 @@ use cacheshield_core::entry::Stored;
 use cacheshield_core::look::Look;
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
-use cacheshield_core::reply::State::{self, Busy, Failed, Hit, Miss, Null, Stale, Wait};
+use cacheshield_core::reply::State::{Busy, Failed, Hit, Miss, Null, Stale, Wait};
 use cacheshield_core::time::{Instant, Span};
 
 use crate::host::{Host, words};
-
-impl Host {
-    fn token(&mut self, client: u64, key: &str, options: &str) -> String {
-        self.read(client, key, options).token.expect("a lease is granted")
-    }
-
-    /// The state and `ms` of a read by a bystander.
-    fn peek(&mut self, key: &str) -> (State, i64) {
-        let seen = self.read(99, key, "");
-        (seen.state, seen.ms)
-    }
-
-    fn answered(&mut self) -> Vec<(u64, State)> {
-        self.answers.drain(..).map(|(client, seen)| (client, seen.unwrap().state)).collect()
-    }
-}
 
 #[test]
 fn a_value_is_fresh_then_stale_then_gone_to_the_millisecond() {
@@ -58,7 +42,7 @@ fn a_token_is_worthless_on_another_key_or_with_any_character_changed() {
         forged.replace_range(place..=place, if &token[place..=place] == "A" { "B" } else { "A" });
         assert_eq!(host.setj("k", "v", &format!("5 TOKEN {forged}")), 0, "{forged}");
     }
-    assert!(host.release("k", &token, None));
+    assert!(host.release("k", &token, ""));
 }
 
 #[test]
@@ -72,7 +56,7 @@ fn a_keys_bookkeeping_does_not_grow_with_its_grants() {
     };
     let first = host.token(1, "k", "LEASE 1ms");
     host.pass(1);
-    overrun(&mut host, 10);
+    overrun(&mut host, 200);
     assert_eq!(allocation_counter::measure(|| overrun(&mut host, 10_000)).bytes_current, 0);
     assert!(host.setj("k", "v", &format!("5 TOKEN {first}")) > 0);
 }
@@ -124,7 +108,7 @@ fn an_overrun_failure_starts_a_backoff_and_leaves_the_new_holder_alone() {
     host.pass(10);
     let holder = host.token(2, "k", "");
     assert_eq!(host.try_read(3, "k", "WAIT 1s"), None);
-    assert!(!host.release("k", &overrun, Some(500)));
+    assert!(!host.release("k", &overrun, "BACKOFF 500ms"));
     assert_eq!((host.answered(), host.peek("k")), (vec![(3, Failed)], (Failed, 500)));
     assert!(host.extend("k", &holder, 100));
     host.setj("k", "v", &format!("1 JITTER 0 TOKEN {holder}"));

@@ -4,9 +4,7 @@
 //! a trusted filter without its id. They check for room themselves when they need some.
 
 use super::{bloom, describe, guard};
-use crate::commands::table::{
-    AUTORELEASE, BETA, FRESH, LEASE, LIMIT, LOCK_KEY, READ_KEY, REFRESH, WAIT, WRITE_KEY,
-};
+use crate::commands::table::{LOCK_KEY, READ_KEY, READ_OPTIONS, WRITE_KEY, with_read_options};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
 const RATE: Param = Param::number("error_rate");
@@ -144,20 +142,9 @@ pub const GUARD_COMMANDS: &[Command] = &[
         name: "CACHE.GETGUARD",
         summary: "Reads as CACHE.GETLOCK does, but asks a filter before it grants a miss.",
         complexity: PER_LAYER,
-        access: Access::Write,
+        access: Access::Lock,
         fast: true,
-        params: &[
-            LOCK_KEY,
-            Param::key("filter", KeyUse::Read),
-            ITEM,
-            LEASE,
-            WAIT,
-            FRESH,
-            BETA,
-            REFRESH,
-            LIMIT,
-            AUTORELEASE,
-        ],
+        params: &with_read_options::<{ 3 + READ_OPTIONS }>(&[LOCK_KEY, Param::key("filter", KeyUse::Read), ITEM]),
         handler: Handler::new(guard::getguard),
     },
     Command {

@@ -1,0 +1,56 @@
+//! The timer's work, for when no command acts: a holder has died, a wait has ended, a place has come free.
+
+use std::time::Duration;
+
+use cacheshield_core::cache::Cache;
+use cacheshield_core::error::Error;
+use cacheshield_core::request::KeyRef;
+use cacheshield_core::time::Span;
+
+use super::visit::KeyVisit;
+use super::{alarm, mail};
+use crate::ffi::{Arg, Context, OwnedString, Touch};
+use crate::state::{now, with_cache};
+
+/// What is left after this long waits until the server has served its clients.
+const TURN: Duration = Duration::from_millis(1);
+/// How often to look whether a write pause is over.
+const PAUSE_POLL: Span = Span::from_millis(5);
+
+pub fn tick(ctx: &mut Context) {
+    let (lock, primary) = (ctx.lock(), ctx.flags().is_primary());
+    let paused = primary && ctx.writes_are_paused();
+    if paused {
+        with_cache(lock, |cache| cache.keep_time(now(ctx)));
+    } else {
+        let began = std::time::Instant::now();
+        while step(ctx, primary) && began.elapsed() < TURN {}
+    }
+    mail::survey(ctx);
+    with_cache(lock, |cache| cache.post(|_| None));
+    mail::send(ctx);
+    let due = with_cache(lock, |cache| cache.next_due());
+    alarm::set(ctx, due.map(|due| if paused { due.max(now(ctx) + PAUSE_POLL) } else { due }));
+}
+
+/// Settles one key, or does a little else. Returns whether more may be due.
+fn step(ctx: &mut Context, primary: bool) -> bool {
+    let (lock, time) = (ctx.lock(), now(ctx));
+    let next =
+        with_cache(lock, |cache| cache.next_unsettled(time).map(|key| (key.db, OwnedString::new(key.name))));
+    let Some((db, name)) = next else { return with_cache(lock, |cache| cache.is_behind(time)) };
+    let settled = if primary { settle(ctx, db, name.arg()) } else { Err(None) };
+    if let Err(error) = settled {
+        with_cache(lock, |cache| cache.turn_away(KeyRef { db, name: name.arg().bytes() }, error, time));
+    }
+    true
+}
+
+/// Fails with the error for the key's waiters, or with none if they should ask another node.
+fn settle(ctx: &mut Context, db: u32, name: Arg) -> Result<(), Option<Error>> {
+    // Resharding deletes the keys that it moves. A new marker here would be a second copy of the key.
+    if !ctx.select_db(db) || (ctx.flags().is_cluster() && !ctx.serves(&[name])) {
+        return Err(None);
+    }
+    Ok(KeyVisit::write(ctx, name, Touch::Peek, None, Cache::settle)?)
+}
