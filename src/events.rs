@@ -3,16 +3,11 @@
 use cacheshield_core::cache::Scope;
 
 use crate::ffi::{Context, Event};
-use crate::store::slot::UPHEAVALS;
+use crate::store::filter::sweep;
 use crate::store::{alarm, refusal};
 
 pub fn handle(ctx: &Context, event: Event) {
-    UPHEAVALS.with(ctx.lock(), |upheavals| match event {
-        Event::Swap(first, second) => upheavals.swapped(first, second),
-        Event::RoleChange => upheavals.role_changed(),
-        // A filter that is flushed, or whose slot leaves, is freed with its trust.
-        _ => {}
-    });
+    sweep::report(ctx, &event);
     if matches!(event, Event::RoleChange | Event::ConfigChange) {
         refusal::forget(ctx.lock());
     }

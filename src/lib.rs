@@ -35,7 +35,7 @@ impl Module for Cacheshield {
         let aliases = protocol::filter::aliases(Args::new(args)).map_err(|error| error.to_string())?;
         config::register(setup)?;
         setup.data_type::<store::entry::Entry>()?;
-        setup.data_type::<store::filter::Filter>()?;
+        setup.data_type::<store::filter::native::NativeFilter>()?;
         commands::register(setup, aliases)?;
         store::alarm::on_ring(store::tick::tick);
         setup.events(events::handle)?;

@@ -1,7 +1,7 @@
 //! The entry format. Whatever decodes can be written back, and the state machine can work on it.
 #![no_main]
 
-use cacheshield_core::cache::{Cache, Caller, Memory, Visit};
+use cacheshield_core::cache::{Cache, Caller, Visit};
 use cacheshield_core::change::Write;
 use cacheshield_core::codec;
 use cacheshield_core::entry::{Header, Stored};
@@ -22,7 +22,7 @@ fn round_trip(header: Header, expires: Instant) {
 
 fn work_on(stored: Stored) {
     let mut cache = Cache::new(&mut StdRng::seed_from_u64(0));
-    let visit = Visit { key: KeyRef { db: 0, name: b"k" }, stored, now: NOW, memory: Memory::Room };
+    let visit = Visit { key: KeyRef { db: 0, name: b"k" }, stored, now: NOW, refusal: None };
     let (read, second) = (Read { beta: 1.0, ..Read::default() }, Span::from_secs(1));
     let look = cache.look(&stored, &read, NOW);
     let loaded = Loaded::Value { ttl: second, stale: Some(Span::FOREVER), delta: Some(second) };

@@ -2,11 +2,11 @@
 //! bytes, find what is added to it, and never be trusted.
 #![no_main]
 
-use cacheshield_core::filter::{BLOCK_BYTES, Change, Filter, Heap, Journal, Room, Upheavals};
+use cacheshield_core::filter::{Allowance, BLOCK_BYTES, Filter, FilterChange, Heap, Journal, TrustEpochs};
 use cacheshield_fuzz::within_budget;
 
 /// Changes allocate what they name, as `RESERVE` does, so they get a small server.
-const ROOM: Room = Room { cap: 1 << 16, free: 1 << 16, ..Room::UNLIMITED };
+const ALLOWANCE: Allowance = Allowance { cap: 1 << 16, free: 1 << 16, ..Allowance::UNLIMITED };
 
 /// The next piece of the input. Its first byte gives its length in `unit`s.
 fn piece<'a>(input: &mut &'a [u8], unit: usize) -> Option<&'a [u8]> {
@@ -29,22 +29,22 @@ fn load(input: &mut &[u8]) -> Option<Filter<Heap>> {
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (mut rest, mut filter) = (input, None);
     within_budget(input, || filter = load(&mut rest));
-    while let Some(Ok(change)) = piece(&mut rest, 1).map(Change::decode) {
-        let data =
-            matches!(change, Change::Add | Change::Load | Change::Chunk(_)).then(|| piece(&mut rest, 1));
+    while let Some(Ok(change)) = piece(&mut rest, 1).map(FilterChange::decode) {
+        let data = matches!(change, FilterChange::Add | FilterChange::Load | FilterChange::Chunk(_))
+            .then(|| piece(&mut rest, 1));
         let item = data.flatten();
         let had_room =
             filter.as_ref().and_then(|filter| filter.live().ok()).is_some_and(|live| live.count() == 0);
-        match change.apply(filter.as_mut(), item.into_iter(), ROOM, &mut Journal::default()) {
+        match change.apply(filter.as_mut(), item.into_iter(), ALLOWANCE, &mut Journal::default()) {
             Ok(Some(new)) => filter = Some(new),
-            Ok(None) if change == Change::Add && had_room => {
+            Ok(None) if change == FilterChange::Add && had_room => {
                 assert!(filter.as_ref().unwrap().live().unwrap().contains(item.unwrap()));
             }
             _ => {}
         }
     }
     if let Some(filter) = filter {
-        assert!(filter.guard(Upheavals::new().era(0)).is_none());
+        assert!(filter.trusted(TrustEpochs::new().of(0)).is_none());
         assert!(filter.live().map_or(true, |live| (0.0..=1.0).contains(&live.error_rate(16))));
         assert_eq!(filter.copy().unwrap().chunks().next(), filter.chunks().next());
     }

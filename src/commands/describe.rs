@@ -12,15 +12,10 @@ use super::filter::describe;
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::{now, with_cache};
 use crate::store::entry;
-use crate::store::filter::Filter;
-use crate::store::slot;
 
 pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let name = *Args::new(args).next("key")?;
-    let (out, era, now) = (ctx.replier(), slot::era(ctx), now(ctx));
-    let described =
-        ctx.open(name, Touch::Peek).native::<Filter>().map(|filter| describe(out, filter, era, now));
-    described.map_or_else(|| describe_entry(ctx, name), Ok)
+    if describe(ctx, name) { Ok(()) } else { describe_entry(ctx, name) }
 }
 
 fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {

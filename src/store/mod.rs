@@ -9,7 +9,5 @@ pub mod filter;
 pub mod mail;
 pub mod refusal;
 pub mod reply;
-pub mod room;
-pub mod slot;
 pub mod tick;
 pub mod visit;

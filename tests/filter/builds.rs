@@ -1,11 +1,11 @@
-//! `BEGIN`, `COMMIT` and `TRUST`.
+//! `BEGIN`, `COMMIT`, `ABORT` and `TRUST`.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
 use rig::{Reply, Server, Value, eventually};
 
-use crate::{Filters, used_memory};
+use crate::Filters;
 
 #[test]
 fn a_first_build_rejects_nothing_until_its_commit() {
@@ -59,21 +59,77 @@ fn a_new_begin_voids_the_last_unless_it_says_nx() {
 }
 
 #[test]
-fn a_dead_builder_leaves_the_old_filter_in_force_and_its_memory_comes_back() {
+fn older_builds_only_a_filter_that_is_untrusted_or_has_been_trusted_that_long() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    let token = conn.text("CACHE.BF.BEGIN f 0.01 100 NX OLDER FOREVER");
+    assert_eq!(conn.about("f", "age_ms"), Value::Nil);
+    assert_eq!(conn.call("CACHE.BF.BEGIN f 0.01 100 NX OLDER 0"), Value::Nil);
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 1);
+    for older in ["1h", "forever"] {
+        assert_eq!(conn.call(("CACHE.BF.BEGIN f 0.01 100 OLDER", older)), Value::Nil);
+    }
+    eventually("the filter ages", || conn.about("f", "age_ms").int() >= 50);
+    let token = conn.text("CACHE.BF.BEGIN f 0.01 100 OLDER 50ms");
+    assert_eq!(conn.call("CACHE.BF.BEGIN f 0.01 100 OLDER 1h"), Value::Nil);
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 1);
+    conn.call("RENAME f g");
+    assert_eq!(conn.about("g", "age_ms"), Value::Nil);
+    conn.text("CACHE.BF.BEGIN g 0.01 100 OLDER FOREVER");
+}
+
+#[test]
+fn abort_voids_its_own_build_and_no_other() {
+    let server = Server::start();
+    let mut conn = server.connect();
+    assert_eq!(conn.int("CACHE.BF.ABORT f any"), 0);
+    let replaced = conn.text("CACHE.BF.BEGIN f 0.01 100");
+    let first = conn.text("CACHE.BF.BEGIN f 0.01 100");
+    assert_eq!((conn.int(("CACHE.BF.ABORT f", replaced)), conn.int("EXISTS f")), (0, 1));
+    assert_eq!((conn.int(("CACHE.BF.ABORT f", first)), conn.int("EXISTS f")), (1, 0));
+
+    let committed = conn.text("CACHE.BF.BEGIN f 1e-9 1000");
+    conn.add("f", 0..100);
+    assert_eq!(
+        (conn.int(("CACHE.BF.COMMIT f", &committed)), conn.int(("CACHE.BF.ABORT f", &committed))),
+        (1, 0)
+    );
+    let size = conn.about("f", "size");
+    let token = conn.text("CACHE.BF.BEGIN f 0.01 100000");
+    conn.ok("CONFIG SET maxmemory 1");
+    let answers = ["ABORT", "ABORT", "COMMIT"].map(|verb| conn.int(format!("CACHE.BF.{verb} f {token}")));
+    assert_eq!((answers, conn.about("f", "size")), ([1, 0, 0], size));
+    conn.assert_guards("f");
+}
+
+#[test]
+fn an_add_before_the_first_build_does_not_void_it() {
+    for policy in ["allkeys-lru", "noeviction"] {
+        let server = Server::builder().config(format!("maxmemory 12mb\nmaxmemory-policy {policy}")).start();
+        let mut conn = server.connect();
+        conn.add("f", 0..1);
+        let token = conn.text("CACHE.BF.BEGIN f 0.001 1000000");
+        let size = conn.about("f", "size");
+        conn.add("f", 0..1_000_000);
+        assert_eq!((conn.about("f", "size"), conn.found("f", 500..1500)), (size, 1000));
+        assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 1);
+        assert_eq!(conn.passed("f", 0..20_000), 20_000);
+        assert!(conn.passed("f", 2_000_000..2_010_000) < 30);
+    }
+}
+
+#[test]
+fn an_old_filter_that_cannot_take_an_add_loses_its_trust_and_the_rebuild_goes_on() {
     let server = Server::start();
     let mut conn = server.connect();
     conn.build("f");
-    let before = used_memory(&mut conn);
-    let token = server.connect().text("CACHE.BF.BEGIN f 0.01 20000000 TIMEOUT 300ms");
-    eventually("the build times out", || conn.about("f", "build_ms") == Value::Nil);
-    conn.add("f", 0..1);
-    eventually("its memory is freed", || used_memory(&mut conn) < before + 1_000_000);
-    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 0);
+    let token = conn.text("CACHE.BF.BEGIN f 1e-9 5000");
+    conn.ok("CONFIG SET maxmemory 1");
+    assert_eq!((conn.add("f", 0..5000), conn.found("f", 0..5000)), (4900, 5000));
+    conn.assert_lapsed("f", "add-failed");
+    assert_eq!(conn.int(("CACHE.BF.COMMIT f", token)), 1);
     conn.assert_guards("f");
-
-    conn.ok("CONFIG SET cacheshield.build-timeout 1ms");
-    conn.text("CACHE.BF.BEGIN f 0.01 100 NX");
-    eventually("NX may start another", || conn.call("CACHE.BF.BEGIN f 0.01 100 NX") != Value::Nil);
+    assert_eq!(conn.passed("f", 0..5000), 5000);
 }
 
 #[test]

@@ -147,6 +147,9 @@ fn bad_arguments_are_named_and_change_nothing() {
         ("BEGIN f 0.01 100 TIMEOUT 50", "unit"),
         ("BEGIN f 0.01 100 TIMEOUT 0", "TIMEOUT"),
         ("BEGIN f 0.01 100 NX NX", "NX"),
+        ("BEGIN f 0.01 100 OLDER 50", "unit"),
+        ("BEGIN f 0.01 100 OLDER", "OLDER"),
+        ("BEGIN f 0.01 100 INBOX short", "16 to 64"),
     ] {
         let error = conn.error(format!("CACHE.BF.{command}"));
         assert!(error.starts_with("ERR") && error.contains(cause), "{command}: {error}");
@@ -162,7 +165,7 @@ fn every_command_refuses_a_foreign_type() {
     conn.call("CACHE.SETJ entry v 60 STALE 60");
     for key in ["string", "entry"] {
         let commands = "RESERVE # 0.1 9,ADD # a,MADD # a,INSERT # ITEMS a,EXISTS # a,MEXISTS # a,CARD #,INFO #,\
-                        BEGIN # 0.1 9,COMMIT # t,CHECK # a,TRUST #";
+                        BEGIN # 0.1 9,COMMIT # t,ABORT # t,CHECK # a,TRUST #";
         for command in commands.split(',') {
             let error = conn.error(format!("CACHE.BF.{}", command.replace('#', key)));
             assert!(error.starts_with("WRONGTYPE"), "{command}: {error}");

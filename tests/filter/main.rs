@@ -4,6 +4,7 @@ mod aliases;
 mod builds;
 mod cluster;
 mod commands;
+mod dead_builders;
 mod guard;
 mod memory;
 mod persistence;

@@ -57,6 +57,20 @@ fn under_a_volatile_policy_only_keys_with_an_expiry_make_room() {
 }
 
 #[test]
+fn under_a_volatile_policy_many_small_keys_with_an_expiry_promise_little_room() {
+    let server = Server::builder().config("maxmemory-policy volatile-lru").start();
+    let mut conn = server.connect();
+    conn.int("SETRANGE large 20000000 v");
+    conn.pipeline(ids(1..5000).iter().map(|id| ("SETEX", id, 9999, "v")));
+    let limit = used_memory(&mut conn) + 500_000;
+    conn.ok(("CONFIG SET maxmemory", limit));
+    assert!(conn.error("CACHE.BF.BEGIN f 0.01 2000000").starts_with("OOM"));
+    conn.ok("SET still works");
+    assert_eq!(conn.info("stats").field::<u64>("evicted_keys"), 0);
+    conn.text("CACHE.BF.BEGIN f 0.01 100000");
+}
+
+#[test]
 fn filters_together_displace_at_most_half_of_a_cache() {
     let server = Server::builder().config("maxmemory 20mb\nmaxmemory-policy volatile-lru").start();
     let mut conn = server.connect();

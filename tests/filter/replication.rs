@@ -14,6 +14,12 @@ pub fn exercise(conn: &mut Conn) -> String {
     conn.ok("CACHE.BF.RESERVE full 0.01 5 NONSCALING");
     conn.call("CACHE.BF.BEGIN full 0.01 2");
     conn.call(("CACHE.BF.MADD full", ids(0..20)));
+    conn.add("stray", 0..1);
+    conn.call("CACHE.BF.BEGIN stray 0.01 2000");
+    conn.add("stray", 0..3000);
+    conn.call("CACHE.BF.BEGIN aborted 0.01 100");
+    let token = conn.text("CACHE.BF.BEGIN aborted 0.01 200");
+    conn.call(("CACHE.BF.ABORT aborted", token));
     conn.build("f");
     conn.call("CACHE.BF.BEGIN f 0.01 10 TIMEOUT 1ms");
     eventually("a build times out", || conn.about("f", "build_ms") == rig::Value::Nil);

@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 
 use super::hash::{GROUP, Group, Hash};
 use super::layer::Layer;
-use super::{FilterError, Memory, Plan, Room, Shape, Spec};
+use super::{Allowance, Chunk, FilterError, Plan, Shape, Spec};
 
 /// Fewer items than this aren't worth a [`Group`].
 const FEW: usize = 3;
@@ -21,9 +21,9 @@ pub struct Bloom<M> {
     pub(super) layers: Vec<Layer<M>>,
 }
 
-impl<M: Memory> Bloom<M> {
-    pub fn new(plan: &Plan, room: Room) -> Result<Self, FilterError> {
-        room.admit(0, plan.bytes())?;
+impl<M: Chunk> Bloom<M> {
+    pub fn new(plan: &Plan, allowance: Allowance) -> Result<Self, FilterError> {
+        allowance.admit(0, plan.bytes())?;
         Ok(Self { seed: plan.seed, spec: plan.spec, layers: vec![Layer::empty(0, plan.first)?] })
     }
 
@@ -43,6 +43,11 @@ impl<M: Memory> Bloom<M> {
     /// How many items fit before the next growth.
     pub fn capacity(&self) -> u64 {
         self.layers.iter().map(|layer| layer.shape.capacity).sum()
+    }
+
+    /// How many more items fit before the next growth.
+    pub fn spare(&self) -> u64 {
+        self.capacity() - self.count()
     }
 
     /// The size of the bits, which is what the size cap limits.
@@ -153,18 +158,18 @@ impl<M: Memory> Bloom<M> {
     }
 
     /// Decides on the next layer and appends it.
-    pub fn grow(&mut self, room: Room) -> Result<Shape, FilterError> {
+    pub fn grow(&mut self, allowance: Allowance) -> Result<Shape, FilterError> {
         let last = self.layers.last().map_or(0, |layer| layer.shape.capacity);
         let shape = self.spec.next_layer(self.layers.len(), self.capacity(), last)?;
-        self.append(shape, room)?;
+        self.append(shape, allowance)?;
         Ok(shape)
     }
 
-    pub(super) fn append(&mut self, shape: Shape, room: Room) -> Result<(), FilterError> {
+    pub(super) fn append(&mut self, shape: Shape, allowance: Allowance) -> Result<(), FilterError> {
         if self.layers.len() >= Shape::MAX_LAYERS {
             return Err(FilterError::Full);
         }
-        room.admit(self.bytes(), shape.bytes())?;
+        allowance.admit(self.bytes(), shape.bytes())?;
         self.layers.push(Layer::empty(self.layers.len(), shape)?);
         Ok(())
     }

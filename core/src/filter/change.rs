@@ -1,8 +1,8 @@
 //! The changes that replicas and the append-only file receive. Each carries its outcome (seeds and sizes), so
 //! that applying it decides nothing. Clients can send them too, so each is checked, and none leaves trust behind.
 
-use super::codec::{Reader, Record};
-use super::{Filter, FilterError, Journal, Lapse, Memory, Plan, Room, Shape};
+use super::codec::{Encode, Reader};
+use super::{Allowance, Chunk, Distrust, Filter, FilterError, Journal, Plan, Shape};
 
 /// Which of a key's two Bloom filters is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +12,7 @@ pub enum Side {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Change {
+pub enum FilterChange {
     /// Replace the key's filter with an empty one.
     Create(Plan),
     /// Start a rebuild.
@@ -31,9 +31,9 @@ pub enum Change {
     Chunk(u64),
 }
 
-impl Change {
+impl FilterChange {
     pub fn encode(&self) -> Vec<u8> {
-        let tagged = |tag: u8, record: &dyn Record| {
+        let tagged = |tag: u8, record: &dyn Encode| {
             let mut out = vec![tag];
             record.write(&mut out);
             out
@@ -70,11 +70,11 @@ impl Change {
 
     /// Applies the change, with the `data` that follows it, to a key's filter if it has one. Answers the filter
     /// that is to replace it, if any. The journal is not for replicating.
-    pub fn apply<'a, M: Memory>(
+    pub fn apply<'a, M: Chunk>(
         self,
         filter: Option<&mut Filter<M>>,
         mut data: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
-        room: Room,
+        allowance: Allowance,
         journal: &mut Journal<M>,
     ) -> Result<Option<Filter<M>>, FilterError> {
         let expected = match self {
@@ -87,30 +87,30 @@ impl Change {
         }
         match (self, filter) {
             (Self::Create(plan), _) => {
-                let mut filter = Filter::create(plan, room, journal)?;
-                filter.standing.lapse(Lapse::Restored);
+                let mut filter = Filter::create(plan, allowance, journal)?;
+                filter.standing.distrust(Distrust::Restored);
                 Ok(Some(filter))
             }
             (Self::Load, _) => {
                 let filter = Filter::from_header(data.next().unwrap_or_default())?;
-                filter.blooms().try_for_each(|bloom| room.admit(0, bloom.bytes()))?;
+                filter.blooms().try_for_each(|bloom| allowance.admit(0, bloom.bytes()))?;
                 Ok(Some(filter))
             }
             (_, None) => Err(FilterError::NotFound),
             (_, Some(filter)) => {
-                self.edit(filter, data, room, journal)?;
-                filter.standing.lapse(Lapse::Restored);
+                self.edit(filter, data, allowance, journal)?;
+                filter.standing.distrust(Distrust::Restored);
                 journal.trust_changed = true;
                 Ok(None)
             }
         }
     }
 
-    fn edit<'a, M: Memory>(
+    fn edit<'a, M: Chunk>(
         self,
         filter: &mut Filter<M>,
         mut data: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
-        room: Room,
+        allowance: Allowance,
         journal: &mut Journal<M>,
     ) -> Result<(), FilterError> {
         if let Self::Chunk(index) = self {
@@ -118,19 +118,19 @@ impl Change {
                 return Err(FilterError::Corrupt("chunk out of order"));
             }
             let chunk = data.next().unwrap_or_default();
-            room.admit(0, chunk.len() as u64)?;
+            allowance.admit(0, chunk.len() as u64)?;
             return filter.push_chunk(chunk);
         }
         filter.live()?;
         match (self, &mut filter.next) {
-            (Self::Begin(plan), _) => filter.set_next(plan, room, journal)?,
-            (Self::Grow(Side::Live, shape), _) => filter.live.append(shape, room)?,
-            (Self::Grow(Side::Next, shape), Some(next)) => next.append(shape, room)?,
+            (Self::Begin(plan), _) => filter.start_side(Side::Next, plan, allowance, journal)?,
+            (Self::Grow(Side::Live, shape), _) => filter.live.append(shape, allowance)?,
+            (Self::Grow(Side::Next, shape), Some(next)) => next.append(shape, allowance)?,
             (Self::Commit, Some(_)) => filter.swap_in(journal),
             (Self::Abort, next @ Some(_)) => journal.retired.extend(next.take()),
             (Self::Add, next) => {
-                // A primary sends layers ahead of the items that need them. What anyone else sends past the
-                // capacity is left out: stopping half-way with an error would change bits that no replica hears of.
+                // A primary sends layers ahead of the items that need them, and none for a side that it has
+                // stopped growing. So what is past a side's capacity is left out of that side.
                 for bloom in [&mut filter.live].into_iter().chain(next) {
                     bloom.add_each(data.clone(), |_| Err(FilterError::Full), |_| {}).ok();
                 }

@@ -12,23 +12,23 @@
 //! answers nothing.
 
 use super::layer::Layer;
-use super::{BLOCK_BYTES, Bloom, Filter, FilterError, Lapse, Memory, Mover, Plan, Shape, Spec, Standing};
+use super::{BLOCK_BYTES, Bloom, Chunk, Distrust, Filter, FilterError, Mover, Plan, Shape, Spec, Standing};
 
 /// Covers this layout, the encoding of changes, and the way from an item to its bits.
 pub const FORMAT_VERSION: u8 = 1;
 pub const FORMAT_VERSION_TEXT: &[u8] = &[b'0' + FORMAT_VERSION];
 
-pub(super) trait Record {
+pub(super) trait Encode {
     fn write(&self, out: &mut Vec<u8>);
 }
 
-impl Record for u64 {
+impl Encode for u64 {
     fn write(&self, out: &mut Vec<u8>) {
         out.extend(self.to_le_bytes());
     }
 }
 
-impl Record for Shape {
+impl Encode for Shape {
     fn write(&self, out: &mut Vec<u8>) {
         self.capacity.write(out);
         self.blocks.write(out);
@@ -36,7 +36,7 @@ impl Record for Shape {
     }
 }
 
-impl Record for Plan {
+impl Encode for Plan {
     fn write(&self, out: &mut Vec<u8>) {
         self.seed.write(out);
         self.spec.rate().to_bits().write(out);
@@ -45,7 +45,7 @@ impl Record for Plan {
     }
 }
 
-impl<M> Record for Bloom<M> {
+impl<M> Encode for Bloom<M> {
     fn write(&self, out: &mut Vec<u8>) {
         Plan { seed: self.seed, spec: self.spec, first: self.layers[0].shape }.write(out);
         out.push((self.layers.len() - 1) as u8);
@@ -85,7 +85,7 @@ impl Reader<'_> {
         Ok(Plan { seed, spec: Spec::new(rate, first.capacity, expansion.into())?, first })
     }
 
-    fn bloom<M: Memory>(&mut self) -> Result<Bloom<M>, FilterError> {
+    fn bloom<M: Chunk>(&mut self) -> Result<Bloom<M>, FilterError> {
         let (plan, [later]) = (self.plan()?, self.take()?);
         if usize::from(later) >= Shape::MAX_LAYERS {
             return Err(FilterError::Corrupt("too many layers"));
@@ -108,7 +108,7 @@ impl Reader<'_> {
     }
 }
 
-impl<M: Memory> Filter<M> {
+impl<M: Chunk> Filter<M> {
     pub fn header(&self) -> Vec<u8> {
         let mut out = vec![self.blooms().count() as u8];
         self.blooms().for_each(|bloom| bloom.write(&mut out));
@@ -144,7 +144,7 @@ impl<M: Memory> Filter<M> {
             _ => return Err(FilterError::Corrupt("wrong number of sides")),
         };
         reader.finish()?;
-        Ok(Self { live, next, whole: false, standing: Standing::untrusted(Lapse::Restored) })
+        Ok(Self { live, next, whole: false, standing: Standing::untrusted(Distrust::Restored) })
     }
 
     /// Takes the first chunk that is missing.
@@ -167,7 +167,7 @@ impl<M: Memory> Filter<M> {
         let mut copy = Self::from_header(&header)?;
         let chunks = self.live.layers.iter().map(|layer| layer.chunks.len()).sum();
         self.chunks().take(chunks).try_for_each(|chunk| copy.push_chunk(chunk))?;
-        copy.standing.lapse(Lapse::Copied);
+        copy.standing.distrust(Distrust::Copied);
         Ok(copy)
     }
 

@@ -5,7 +5,7 @@
 //! allocates ahead of the bytes that have arrived.
 
 use super::hash::{GROUP, Group, Hash};
-use super::{BLOCK_BYTES, Block, FilterError, Memory, Shape};
+use super::{BLOCK_BYTES, Block, Chunk, FilterError, Shape};
 
 /// One block short of 1 MiB, which leaves the allocation room to align them.
 pub(super) const CHUNK_BLOCKS: u64 = 16383;
@@ -21,7 +21,7 @@ pub(super) struct Layer<M> {
     pub chunks: Vec<M>,
 }
 
-impl<M: Memory> Layer<M> {
+impl<M: Chunk> Layer<M> {
     /// A layer whose chunks are yet to come.
     pub fn hollow(depth: usize, shape: Shape) -> Self {
         Self { shape, count: 0, depth: depth as u8, chunks: Vec::new() }

@@ -2,24 +2,31 @@
 //!
 //! From the bottom up: a [`layer`] is a fixed array of cache lines, sized by [`sizing`]; a [`Bloom`]
 //! is a chain of layers that grows; a [`Filter`] is what a key holds: the Bloom filter in force, the one
-//! being built, and their [`Standing`].
+//! being built, and their [`Standing`]. A [`Guard`] rejects through it, an [`Allowance`] limits its
+//! size, and the [`SweepSchedule`] says when to look for a build whose builder has died.
 
+mod allowance;
 mod bloom;
 mod change;
+mod chunk;
 mod codec;
 mod error;
+mod guard;
 mod hash;
 mod layer;
-mod memory;
+mod schedule;
 mod sizing;
 mod trust;
 mod value;
 
+pub use allowance::{Allowance, Eviction, KeyCounts};
 pub use bloom::Bloom;
-pub use change::{Change, Side};
+pub use change::{FilterChange, Side};
+pub use chunk::{BLOCK_BYTES, Block, Chunk, Heap, Mover};
 pub use codec::{FORMAT_VERSION, FORMAT_VERSION_TEXT};
 pub use error::FilterError;
-pub use memory::{BLOCK_BYTES, Block, Heap, Memory, Mover, Room};
+pub use guard::{Guard, Screened};
+pub use schedule::SweepSchedule;
 pub use sizing::{Plan, Shape, Spec};
-pub use trust::{Build, BuildToken, Era, Lapse, Standing, Upheavals};
-pub use value::{Filter, Journal, Settled};
+pub use trust::{Build, BuildToken, Distrust, Present, Standing, TrustEpoch, TrustEpochs};
+pub use value::{Filter, Journal, Reviewed};

@@ -1,6 +1,6 @@
 //! No false negatives, and no more false positives than were asked for. Seeds are fixed, so the counts are too.
 
-use cacheshield_core::filter::{Bloom, Heap, Room, Spec};
+use cacheshield_core::filter::{Allowance, Bloom, Heap, Spec};
 
 use crate::fill;
 
@@ -51,7 +51,7 @@ impl Run {
 
 /// A filter of the first `items` ids, all found again, and the run of the ids that follow.
 fn filled(spec: Spec, seed: u64, ids: Ids, items: u64) -> (Bloom<Heap>, Run) {
-    let mut bloom = Bloom::new(&spec.plan(seed), Room::UNLIMITED).unwrap();
+    let mut bloom = Bloom::new(&spec.plan(seed), Allowance::UNLIMITED).unwrap();
     let mut run = Run::new(ids);
     fill(&mut bloom, (0..items).map(|_| run.next().to_vec())).unwrap();
     let mut again = Run::new(ids);
@@ -136,7 +136,8 @@ fn nearly_every_single_filter_holds_its_rate() {
 #[test]
 fn a_layer_filled_to_its_count_holds_a_high_rate() {
     for rate in [0.25, 0.1, 0.01] {
-        let mut bloom = Bloom::new(&Spec::new(rate, 300_000, 0).unwrap().plan(3), Room::UNLIMITED).unwrap();
+        let mut bloom =
+            Bloom::new(&Spec::new(rate, 300_000, 0).unwrap().plan(3), Allowance::UNLIMITED).unwrap();
         fill(&mut bloom, (0u64..).map(u64::to_le_bytes)).unwrap_err();
         assert_eq!(bloom.count(), 300_000);
         assert!(bloom.error_rate(usize::MAX) <= rate, "{} at {rate}", bloom.error_rate(usize::MAX));

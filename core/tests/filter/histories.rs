@@ -1,17 +1,19 @@
 //! Random histories of one key name in two databases, beside a model that only remembers ids.
 //!
 //! After every step: a guard holds every id acknowledged under its name since the `BEGIN` of the build in force;
-//! trust and builds exist exactly when the model says so; and a replica fed only the changes has the same bytes.
+//! trust and builds exist exactly when the model says so; a sweep leaves no void rebuild; and a replica fed only the
+//! changes has the same bytes.
 
 use std::collections::BTreeSet;
 
 use cacheshield_core::filter::{
-    Build, BuildToken, Change, Filter, Heap, Journal, Lapse, Room, Spec, Upheavals,
+    Allowance, Build, BuildToken, Distrust, Filter, FilterChange, Heap, Journal, Spec, TrustEpochs,
 };
 use cacheshield_core::time::{Instant, Span};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use crate::at;
 use crate::format::stored;
 
 type Ids = BTreeSet<[u8; 4]>;
@@ -33,7 +35,7 @@ struct World {
     rng: StdRng,
     now: Instant,
     tokens: Vec<BuildToken>,
-    upheavals: Upheavals,
+    epochs: TrustEpochs,
     keys: [Key; 2],
     promised: [Promised; 2],
 }
@@ -47,21 +49,34 @@ fn reloaded(filter: &Filter<Heap>) -> Filter<Heap> {
 impl World {
     /// Runs a command, and replicates what it did.
     fn command(&mut self, db: usize, kind: u32) {
-        let (era, now) = (self.upheavals.era(db as u32), self.now);
+        let (epoch, now) = (self.epochs.of(db as u32), self.now);
         let (key, promised) = (&mut self.keys[db], &mut self.promised[db]);
         let spec = Spec::new(0.001, self.rng.random_range(1..60), self.rng.random_range(0..3)).unwrap();
         let plan = spec.plan(self.rng.random());
-        let room = Room { cap: if self.rng.random_ratio(1, 10) { 100 } else { 1 << 20 }, ..Room::UNLIMITED };
+        let allowance = Allowance {
+            cap: if self.rng.random_ratio(1, 10) { 100 } else { 1 << 20 },
+            ..Allowance::UNLIMITED
+        };
         let ids: Vec<[u8; 4]> = (0..self.rng.random_range(1..25)).map(|_| self.rng.random()).collect();
         let items = ids.iter().map(|id| &id[..]);
         let journal = &mut Journal::default();
         if kind == 0 && key.primary.is_none() {
-            key.primary = Filter::create(plan, room, journal).ok();
+            key.primary = Filter::create(plan, allowance, journal).ok();
         }
-        match (kind, key.primary.as_mut().map(|filter| filter.settle(era, now, journal).unwrap())) {
+        match (kind, key.primary.as_mut().map(|filter| filter.review(at(epoch, now), journal).unwrap())) {
             (0, Some(filter)) => {
-                if filter.add(items.clone(), || room, journal, |_| {}).is_err() {
+                let mut answers = 0;
+                if filter.add(items.clone(), || allowance, journal, |_| answers += 1).is_err() {
                     *promised = Promised::default();
+                } else {
+                    assert_eq!(answers, ids.len());
+                    let filter = key.primary.as_ref().unwrap();
+                    filter.contains_each(items.clone(), |found| assert!(found)).unwrap();
+                    // Only a full filter may leave items to its rebuild, and then it can't go on rejecting.
+                    if journal.overflowed {
+                        assert!(promised.build.is_some() && filter.live().unwrap().spare() == 0);
+                        promised.guarded = None;
+                    }
                 }
                 promised.guarded.iter_mut().for_each(|guarded| guarded.extend(&ids));
                 promised.build.iter_mut().for_each(|(_, built)| built.extend(&ids));
@@ -69,10 +84,11 @@ impl World {
             (1, filter) => {
                 let token = BuildToken::draw(&mut self.rng);
                 self.tokens.push(token);
-                let build = Build { token, deadline: now + Span::from_millis(self.rng.random_range(1..100)) };
+                let deadline = now + Span::from_millis(self.rng.random_range(1..100));
+                let build = Build { token, deadline, inbox: None };
                 let begun = match filter {
-                    Some(filter) => filter.begin(plan, build, room, journal),
-                    None => Filter::first_build(plan, build, era, room, journal)
+                    Some(filter) => filter.begin(plan, build, allowance, journal),
+                    None => Filter::first_build(plan, build, epoch, allowance, journal)
                         .map(|made| key.primary = Some(made)),
                 };
                 if begun.is_ok() {
@@ -89,13 +105,33 @@ impl World {
                 filter.vouch(journal);
                 promised.guarded.get_or_insert_default();
             }
+            (4, Some(filter)) => {
+                let token = self.tokens[self.tokens.len().saturating_sub(self.rng.random_range(1..4))];
+                let build = promised.build.take_if(|(build, _)| build.token == token);
+                let aborted = filter.abort(token.text(), journal);
+                assert_eq!(aborted, build.is_some() || journal.delete_key);
+            }
+            (5, Some(_)) => {
+                let filter = key.primary.as_mut().unwrap();
+                filter.sweep(at(epoch, now), journal);
+                assert!(journal.delete_key || filter.sweep_due(now).is_none_or(|due| due > now));
+                assert!(promised.build.is_some() || std::ptr::eq(filter.building(), filter.live().unwrap()));
+            }
             _ => {}
         }
+        if journal.delete_key {
+            assert!(promised.guarded.is_none() && promised.build.is_none());
+            *key = Key::default();
+            return;
+        }
         let changes = journal.changes.iter().map(|&change| (change, 0));
-        for (change, count) in changes.chain((journal.items > 0).then_some((Change::Add, journal.items))) {
-            let change = Change::decode(&change.encode()).unwrap();
+        for (change, count) in
+            changes.chain((journal.items > 0).then_some((FilterChange::Add, journal.items)))
+        {
+            let change = FilterChange::decode(&change.encode()).unwrap();
             let data = items.clone().take(count);
-            let made = change.apply(key.replica.as_mut(), data, Room::UNLIMITED, &mut Journal::default());
+            let made =
+                change.apply(key.replica.as_mut(), data, Allowance::UNLIMITED, &mut Journal::default());
             key.replica = made.unwrap().or(key.replica.take());
         }
     }
@@ -108,17 +144,20 @@ impl World {
             0 => (self.keys[db], voided[other]) = (Key::default(), false),
             1 => {
                 self.keys.swap(0, 1);
-                self.upheavals.swapped(0, 1);
+                self.epochs.swapped(0, 1);
             }
-            2 => self.upheavals.role_changed(),
+            2 => self.epochs.role_changed(),
             3 => {
                 self.keys.iter_mut().for_each(|key| std::mem::swap(&mut key.primary, &mut key.replica));
                 self.keys.iter_mut().for_each(|key| key.replica = key.replica.as_ref().map(reloaded));
-                self.upheavals.role_changed();
+                self.epochs.role_changed();
             }
             4 => {
                 self.keys[other] = std::mem::take(&mut self.keys[db]);
-                self.keys[other].primary.iter_mut().for_each(|filter| filter.standing.lapse(Lapse::Moved));
+                self.keys[other]
+                    .primary
+                    .iter_mut()
+                    .for_each(|filter| filter.standing.distrust(Distrust::Moved));
             }
             _ => {
                 let copy =
@@ -135,13 +174,13 @@ impl World {
 
     /// Answers how many guarded ids were checked.
     fn check(&mut self, db: usize) -> usize {
-        let (key, promised, era) = (&self.keys[db], &mut self.promised[db], self.upheavals.era(db as u32));
+        let (key, promised, epoch) = (&self.keys[db], &mut self.promised[db], self.epochs.of(db as u32));
         promised.build.take_if(|(build, _)| build.deadline <= self.now);
-        let build = key.primary.as_ref().and_then(|filter| filter.standing.build(era, self.now));
+        let build = key.primary.as_ref().and_then(|filter| filter.standing.build(at(epoch, self.now)));
         assert_eq!(build, promised.build.as_ref().map(|(build, _)| *build));
         assert!(key.primary.as_ref().map(stored) == key.replica.as_ref().map(stored), "the replica differs");
-        assert!(key.replica.as_ref().is_none_or(|filter| filter.guard(era).is_none()));
-        let guard = key.primary.as_ref().and_then(|filter| filter.guard(era));
+        assert!(key.replica.as_ref().is_none_or(|filter| filter.trusted(epoch).is_none()));
+        let guard = key.primary.as_ref().and_then(|filter| filter.trusted(epoch));
         assert_eq!(guard.is_some(), promised.guarded.is_some());
         promised.guarded.iter().flatten().inspect(|id| assert!(guard.unwrap().contains(*id))).count()
     }
@@ -156,18 +195,20 @@ fn the_guard_never_rejects_an_acknowledged_id_and_replicas_agree() {
             rng: StdRng::seed_from_u64(seed),
             now: Instant::PAST,
             tokens: vec![BuildToken::draw(&mut StdRng::seed_from_u64(u64::MAX))],
-            upheavals: Upheavals::new(),
+            epochs: TrustEpochs::new(),
             keys: Default::default(),
             promised: Default::default(),
         };
         for _ in 0..300 {
             let (db, event) = (world.rng.random_range(0..2), world.rng.random_range(0..6));
-            match world.rng.random_range(0..40) {
+            match world.rng.random_range(0..43) {
                 0..18 => world.command(db, 0),
                 18..24 => world.command(db, 1),
                 24..33 => world.command(db, 2),
                 33 => world.command(db, 3),
                 34..37 => world.now = world.now + Span::from_millis(world.rng.random_range(1..30)),
+                37 => world.command(db, 4),
+                38..40 => world.command(db, 5),
                 _ => world.event(db, event),
             }
             checked += world.check(0) + world.check(1);

@@ -9,18 +9,19 @@ use cacheshield_core::protocol::filter::{self as parse, Insert};
 
 use super::bytes;
 use crate::ffi::{Arg, Context, Touch};
-use crate::state::now;
-use crate::store::filter::Filter;
-use crate::store::room;
-use crate::store::slot::{self, Work};
+use crate::store::filter::allowance;
+use crate::store::filter::key::{self, FilterEdit};
+use crate::store::filter::native::NativeFilter;
+use crate::store::filter::state::at_present;
 
 pub fn reserve(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let (spec, room) = (parse::reserve(Args::new(&args[1..]))?, room::gauge(ctx, ctx.flags()));
-    slot::decide(ctx, args[0], &[], c"cache.bf.reserve", |filter, work| {
+    let (spec, allowance) = (parse::reserve(Args::new(&args[1..]))?, allowance::gauge(ctx, ctx.flags()));
+    key::decide(ctx, args[0], &[], c"cache.bf.reserve", |filter, edit| {
         if filter.is_some() {
             return Err(FilterError::Exists);
         }
-        work.made = Some(Filter::create(spec.plan(rand::random()), room(), &mut work.journal)?.into());
+        edit.made =
+            Some(NativeFilter::create(spec.plan(rand::random()), allowance(), &mut edit.journal)?.into());
         Ok(())
     })?;
     ctx.replier().ok();
@@ -52,57 +53,68 @@ fn store(
     Insert { create, items }: Insert<Arg>,
     answers: Answers,
 ) -> Result<()> {
-    let (out, era, now, flags) = (ctx.replier(), slot::era(ctx), now(ctx), ctx.flags());
-    let room = room::gauge(ctx, flags);
-    slot::decide(ctx, name, items, c"cache.bf.add", |filter, Work { journal, made }| {
-        let filter = match filter {
-            Some(filter) => filter,
-            None => {
-                let plan = create.ok_or(FilterError::NotFound)?.plan(rand::random());
-                made.insert(Filter::create(plan, room(), journal)?.into())
+    let (out, flags) = (ctx.replier(), ctx.flags());
+    let allowance = allowance::gauge(ctx, flags);
+    at_present(ctx, |ctx, present| {
+        key::decide(ctx, name, items, c"cache.bf.add", |filter, FilterEdit { journal, made }| {
+            let filter = match filter {
+                Some(filter) => filter,
+                None => {
+                    let plan = create.ok_or(FilterError::NotFound)?.plan(rand::random());
+                    made.insert(NativeFilter::create(plan, allowance(), journal)?.into())
+                }
+            };
+            let filter =
+                if flags.is_replay() { filter.follow(present) } else { filter.review(present, journal) }?;
+            // A length that is given afterwards costs the server an allocation.
+            let may_stop_short = answers == Answers::Array && !filter.has_room_for(items.len());
+            match answers {
+                Answers::One => {}
+                Answers::Array if may_stop_short => out.open_array(),
+                Answers::Array => out.array(items.len()),
             }
-        };
-        let filter = if flags.is_replay() { filter.follow() } else { filter.settle(era, now, journal) }?;
-        // A length that is given afterwards costs the server an allocation.
-        let may_stop_short = answers == Answers::Array && !filter.has_room_for(items.len());
-        match answers {
-            Answers::One => {}
-            Answers::Array if may_stop_short => out.open_array(),
-            Answers::Array => out.array(items.len()),
-        }
-        let mut answered = 0;
-        let outcome = filter.add(bytes(items), room, journal, |new| {
-            out.boolean(new);
-            answered += 1;
-        });
-        if let Err(error) = outcome {
-            out.error(&error);
-            answered += 1;
-        }
-        if may_stop_short {
-            out.close_array(answered);
-        }
-        Ok(())
+            let mut answered = 0;
+            let outcome = filter.add(bytes(items), allowance, journal, |new| {
+                out.boolean(new);
+                answered += 1;
+            });
+            if let Err(error) = outcome {
+                out.error(&error);
+                answered += 1;
+            }
+            if may_stop_short {
+                out.close_array(answered);
+            }
+            Ok(())
+        })
     })
 }
 
 pub fn exists(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let found = slot::open(ctx, args[0], Touch::Count, |filter| match filter {
-        Some(filter) => Ok(filter.live()?.contains(args[1].bytes())),
-        None => Ok(false),
-    })?;
-    ctx.replier().boolean(found);
-    Ok(())
+    let out = ctx.replier();
+    look_up(ctx, args[0], &args[1..], || (), |found| out.boolean(found))
 }
 
 pub fn mexists(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let (out, items) = (ctx.replier(), &args[1..]);
-    slot::open(ctx, args[0], Touch::Count, |filter| {
-        let live = filter.as_deref().map(Filter::live).transpose()?;
-        out.array(items.len());
-        match live {
-            Some(live) => live.contains_each(bytes(items), |found| out.boolean(found)),
-            None => items.iter().for_each(|_| out.boolean(false)),
+    look_up(ctx, args[0], items, || out.array(items.len()), |found| out.boolean(found))
+}
+
+/// Calls `start` unless there is an error, then tells `answer` whether each item may have been added.
+#[inline]
+fn look_up(
+    ctx: &mut Context,
+    name: Arg,
+    items: &[Arg],
+    start: impl FnOnce(),
+    mut answer: impl FnMut(bool),
+) -> Result<()> {
+    key::read(ctx, name, Touch::Count, |filter| {
+        filter.map(NativeFilter::live).transpose()?;
+        start();
+        match filter {
+            Some(filter) => filter.contains_each(bytes(items), answer)?,
+            None => items.iter().for_each(|_| answer(false)),
         }
         Ok(())
     })
@@ -110,9 +122,10 @@ pub fn mexists(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 
 /// Changes a filter as a primary decided it. From anyone else it is held to the limits, and ends trust.
 pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let ((change, data), room) = (parse::apply(Args::new(&args[1..]))?, room::gauge(ctx, ctx.flags()));
-    slot::change(ctx, args[0], &mut Work::default(), |filter, Work { journal, made }| {
-        change.apply(filter, bytes(data), room(), journal).map(|filter| *made = filter.map(Box::new))
+    let ((change, data), allowance) =
+        (parse::apply(Args::new(&args[1..]))?, allowance::gauge(ctx, ctx.flags()));
+    key::edit(ctx, args[0], &mut FilterEdit::default(), |filter, FilterEdit { journal, made }| {
+        change.apply(filter, bytes(data), allowance(), journal).map(|filter| *made = filter.map(Box::new))
     })?;
     ctx.replicate_verbatim();
     ctx.replier().ok();

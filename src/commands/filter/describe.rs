@@ -1,20 +1,20 @@
 //! What a filter says about itself.
 
 use cacheshield_core::error::Result;
-use cacheshield_core::filter::{Era, FilterError};
+use cacheshield_core::filter::{Bloom, FilterError, Present};
 use cacheshield_core::protocol::args::Args;
-use cacheshield_core::protocol::filter::{self as parse, Field};
-use cacheshield_core::time::Instant;
+use cacheshield_core::protocol::filter::{self as parse, InfoField};
 
 use crate::ffi::{Arg, Context, Replier, Touch};
-use crate::store::filter::{Bloom, Filter};
-use crate::store::slot;
+use crate::store::filter::key;
+use crate::store::filter::native::NativeFilter;
+use crate::store::filter::state::at_present;
 
 /// How many blocks of each layer the estimated rate is read from, which makes it good to a few percent.
 const SAMPLE: usize = 2048;
 
 pub fn card(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let count = slot::open(ctx, args[0], Touch::Count, |filter| match filter {
+    let count = key::read(ctx, args[0], Touch::Count, |filter| match filter {
         Some(filter) => filter.live().map(Bloom::count),
         None => Ok(0),
     })?;
@@ -26,7 +26,7 @@ pub fn card(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let (fields, out) = (parse::info(Args::new(&args[1..]))?, ctx.replier());
     let named = fields.len() > 1 || ctx.flags().is_resp3();
-    slot::open(ctx, args[0], Touch::Count, |filter| {
+    key::read(ctx, args[0], Touch::Count, |filter| {
         let live = filter.ok_or(FilterError::NotFound)?.live()?;
         if named {
             out.map(fields.len());
@@ -35,11 +35,11 @@ pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         }
         for field in fields {
             let (name, value) = match field {
-                Field::Capacity => (c"Capacity", Some(live.capacity())),
-                Field::Size => (c"Size", Some(live.memory() as u64)),
-                Field::Filters => (c"Number of filters", Some(live.layers() as u64)),
-                Field::Items => (c"Number of items inserted", Some(live.count())),
-                Field::Expansion => {
+                InfoField::Capacity => (c"Capacity", Some(live.capacity())),
+                InfoField::Size => (c"Size", Some(live.memory() as u64)),
+                InfoField::Filters => (c"Number of filters", Some(live.layers() as u64)),
+                InfoField::Items => (c"Number of items inserted", Some(live.count())),
+                InfoField::Expansion => {
                     (c"Expansion rate", Some(live.spec().expansion().into()).filter(|&rate| rate > 0))
                 }
             };
@@ -52,13 +52,24 @@ pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     })
 }
 
-/// `CACHE.INFO` of a filter. What doesn't apply is nil.
-pub fn describe(out: Replier, filter: &Filter, era: Era, now: Instant) {
+/// Replies to `CACHE.INFO` if the key holds a filter, and answers whether it does.
+pub fn describe(ctx: &mut Context, name: Arg) -> bool {
+    let out = ctx.replier();
+    at_present(ctx, |ctx, present| {
+        ctx.open(name, Touch::Peek)
+            .native::<NativeFilter>()
+            .map(|filter| send_fields(out, filter, present))
+            .is_some()
+    })
+}
+
+/// What doesn't apply is nil.
+fn send_fields(out: Replier, filter: &NativeFilter, present: Present) {
     let (live, trust, build) =
-        (filter.live().ok(), filter.standing.trust(era), filter.standing.build(era, now));
+        (filter.live().ok(), filter.standing.trust(present.epoch), filter.standing.build(present));
     let state = match (live, trust) {
         (None, _) => "incomplete",
-        (_, Ok(())) => "trusted",
+        (_, Ok(_)) => "trusted",
         (_, Err(_)) => "untrusted",
     };
     let texts =
@@ -69,7 +80,8 @@ pub fn describe(out: Replier, filter: &Filter, era: Era, now: Instant) {
         ("items", live.map(Bloom::count)),
         ("capacity", live.map(Bloom::capacity)),
         ("build_items", build.map(|_| filter.building().count())),
-        ("build_ms", build.map(|build| now.until(build.deadline).millis())),
+        ("build_ms", build.map(|build| present.now.until(build.deadline).millis())),
+        ("age_ms", filter.standing.age(present).map(|age| age.millis())),
     ];
     let shares = [
         ("fill", live.map(|live| live.count() as f64 / live.capacity() as f64)),

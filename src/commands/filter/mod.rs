@@ -1,6 +1,7 @@
 //! The filter commands.
 
 mod bloom;
+mod builds;
 mod describe;
 mod guard;
 mod table;

@@ -3,14 +3,17 @@
 //! Adds are not `Grow`: one that the server refused for memory would never reach the module, and would leave
 //! a trusted filter without its id. They check for room themselves when they need some.
 
-use super::{bloom, describe, guard};
+use cacheshield_core::protocol::filter::{BeginOption, InsertOption, ReserveOption};
+
+use super::{bloom, builds, describe, guard};
 use crate::commands::table::{LOCK_KEY, READ_KEY, READ_OPTIONS, WRITE_KEY, with_read_options};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
 const RATE: Param = Param::number("error_rate");
 const CAPACITY: Param = Param::integer("capacity");
-const EXPANSION: Param = Param::integer("expansion").option("EXPANSION");
-const NONSCALING: Param = Param::flag("NONSCALING");
+const EXPANSION: Param = Param::integer("expansion").option(ReserveOption::Expansion.word());
+const NONSCALING: Param = Param::flag(ReserveOption::NonScaling.word());
+const DURATION: Param = Param::text("duration");
 const ITEM: Param = Param::text("item");
 
 const PER_LAYER: &str = "O(L) for L layers";
@@ -54,12 +57,12 @@ pub const ALIASED: &[Command] = &[
         fast: false,
         params: &[
             WRITE_KEY,
-            CAPACITY.option("CAPACITY"),
-            RATE.option("ERROR"),
+            CAPACITY.option(InsertOption::Capacity.word()),
+            RATE.option(InsertOption::Rate.word()),
             EXPANSION,
-            Param::flag("NOCREATE"),
+            Param::flag(InsertOption::NoCreate.word()),
             NONSCALING,
-            ITEM.after("ITEMS").repeated(),
+            ITEM.after(InsertOption::Items.word()).repeated(),
         ],
         handler: Handler::new(bloom::insert),
     },
@@ -108,8 +111,16 @@ pub const GUARD_COMMANDS: &[Command] = &[
         complexity: PER_BYTE,
         access: Access::Grow,
         fast: false,
-        params: &[WRITE_KEY, RATE, CAPACITY, Param::flag("NX"), Param::text("duration").option("TIMEOUT")],
-        handler: Handler::new(guard::begin),
+        params: &[
+            WRITE_KEY,
+            RATE,
+            CAPACITY,
+            Param::flag(BeginOption::Yield.word()),
+            DURATION.option(BeginOption::Timeout.word()),
+            DURATION.option(BeginOption::Older.word()),
+            Param::text("id").option(BeginOption::Inbox.word()),
+        ],
+        handler: Handler::new(builds::begin),
     },
     Command {
         name: "CACHE.BF.COMMIT",
@@ -118,7 +129,16 @@ pub const GUARD_COMMANDS: &[Command] = &[
         access: Access::Write,
         fast: true,
         params: &[WRITE_KEY, Param::text("token")],
-        handler: Handler::new(guard::commit),
+        handler: Handler::new(builds::commit),
+    },
+    Command {
+        name: "CACHE.BF.ABORT",
+        summary: "Gives up a build and frees its memory.",
+        complexity: "O(1)",
+        access: Access::Write,
+        fast: true,
+        params: &[WRITE_KEY, Param::text("token")],
+        handler: Handler::new(builds::abort),
     },
     Command {
         name: "CACHE.BF.TRUST",
@@ -127,7 +147,7 @@ pub const GUARD_COMMANDS: &[Command] = &[
         access: Access::Write,
         fast: true,
         params: &[WRITE_KEY],
-        handler: Handler::new(guard::trust),
+        handler: Handler::new(builds::trust),
     },
     Command {
         name: "CACHE.BF.CHECK",
@@ -144,7 +164,11 @@ pub const GUARD_COMMANDS: &[Command] = &[
         complexity: PER_LAYER,
         access: Access::Lock,
         fast: true,
-        params: &with_read_options::<{ 3 + READ_OPTIONS }>(&[LOCK_KEY, Param::key("filter", KeyUse::Read), ITEM]),
+        params: &with_read_options::<{ 3 + READ_OPTIONS }>(&[
+            LOCK_KEY,
+            Param::key("filter", KeyUse::Read),
+            ITEM,
+        ]),
         handler: Handler::new(guard::getguard),
     },
     Command {

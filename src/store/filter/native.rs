@@ -4,14 +4,17 @@
 //! `Chunk` for each. The layouts are those of [`cacheshield_core::filter`].
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use cacheshield_core::filter::{
-    self, Block, Change, FORMAT_VERSION, FORMAT_VERSION_TEXT, Lapse, Memory, Mover,
+    self, Block, Chunk, Distrust, FORMAT_VERSION, FORMAT_VERSION_TEXT, FilterChange, Mover,
 };
+use cacheshield_core::request::KeyRef;
 use lazy_static::lazy_static;
 
+use super::state::SCHEDULE;
 use crate::ffi::{Context, Defrag, Digest, Lines, Loader, Native, Registration, Rewriter, Saver};
 
 /// The command that changes a filter on replicas and in the AOF.
@@ -20,28 +23,36 @@ pub const APPLY: &CStr = c"CACHE.BF.APPLY";
 /// Freeing this much takes about as long as handing it to another thread.
 const LARGE: usize = 1 << 20;
 
-pub type Filter = filter::Filter<Lines>;
-pub type Bloom = filter::Bloom<Lines>;
+pub type NativeFilter = filter::Filter<Lines>;
+type NativeBloom = filter::Bloom<Lines>;
+
+/// Filters are freed on other threads too.
+static FILTERS: AtomicU64 = AtomicU64::new(0);
+
+/// How many filters the server holds.
+pub(super) fn filters() -> u64 {
+    FILTERS.load(Ordering::Relaxed)
+}
 
 /// Frees bits that a key has let go of, off the main thread if that would take long.
 #[cold]
-pub fn free(retired: Vec<Bloom>) {
+pub(super) fn free(retired: Vec<NativeBloom>) {
     lazy_static! {
         /// One thread for good: Valkey adds up a counter for each that ever freed memory, in every command.
-        static ref FREER: Sender<Vec<Bloom>> = {
+        static ref FREER: Sender<Vec<NativeBloom>> = {
             let (sender, receiver) = mpsc::channel();
             let freer = thread::Builder::new().name("cacheshield-free".into());
             freer.spawn(move || receiver.into_iter().for_each(drop)).ok();
             sender
         };
     }
-    if retired.iter().map(Bloom::memory).sum::<usize>() >= LARGE {
+    if retired.iter().map(NativeBloom::memory).sum::<usize>() >= LARGE {
         // If no thread could be had, they come back in the error, and are freed here.
         FREER.send(retired).ok();
     }
 }
 
-impl Memory for Lines {
+impl Chunk for Lines {
     fn zeroed(blocks: usize) -> Option<Self> {
         Self::try_zeroed(blocks)
     }
@@ -72,7 +83,7 @@ impl Mover<Lines> for Defrag {
     }
 }
 
-impl Native for Filter {
+impl Native for NativeFilter {
     type Owned = Box<Self>;
     const NAME: &'static CStr = c"cshield-f";
     const VERSION: u8 = FORMAT_VERSION;
@@ -98,11 +109,11 @@ impl Native for Filter {
     }
 
     fn rewrite(filter: &Self, key: &[u8], out: &mut Rewriter) {
-        let mut emit = |change: Change, data: &[u8]| {
+        let mut emit = |change: FilterChange, data: &[u8]| {
             out.command(APPLY, &[key, FORMAT_VERSION_TEXT, &change.encode(), data])
         };
-        emit(Change::Load, &filter.header());
-        filter.chunks().zip(0..).for_each(|(chunk, index)| emit(Change::Chunk(index), chunk));
+        emit(FilterChange::Load, &filter.header());
+        filter.chunks().zip(0..).for_each(|(chunk, index)| emit(FilterChange::Chunk(index), chunk));
     }
 
     fn digest(filter: &Self, out: &mut Digest) {
@@ -115,8 +126,9 @@ impl Native for Filter {
     }
 
     /// If the value lives on, it does so under another name.
-    fn unlinked(_: &Context, _: u32, _: &[u8], filter: &mut Self) {
-        filter.standing.lapse(Lapse::Moved);
+    fn unlinked(ctx: &Context, db: u32, name: &[u8], filter: &mut Self) {
+        SCHEDULE.with(ctx.lock(), |schedule| schedule.set(KeyRef { db, name }, None));
+        filter.standing.distrust(Distrust::Moved);
     }
 
     fn extra_size(filter: &Self) -> usize {
@@ -129,5 +141,13 @@ impl Native for Filter {
 
     fn defragment(filter: &mut Self, defrag: &Defrag) {
         filter.relocate(defrag);
+    }
+
+    fn adopted(_: &Self) {
+        FILTERS.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn freed(_: &Self) {
+        FILTERS.fetch_sub(1, Ordering::Relaxed);
     }
 }
