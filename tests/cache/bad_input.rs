@@ -105,7 +105,7 @@ const MISTAKES: &str = "
     CACHE.INBOX sixteen-bytes-id surplus        | number of arguments
     CACHE.INBOX fifteen-byte-id                 | 16
     CACHE.GETLOCK cold INBOX fifteen-byte-id 1  | 16
-    CACHE.GETLOCK cold INBOX sixteen-bytes-id   | INBOX
+    CACHE.GETLOCK cold INBOX sixteen-bytes-id   | ticket
     CACHE.GETLOCK k INBOX sixteen-bytes-id -1   | ticket
     CACHE.GETLOCK k INBOX sixteen-bytes-id 1.5  | ticket
     CACHE.GETLOCK k INBOX sixteen-bytes-id one  | ticket

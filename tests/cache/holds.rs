@@ -115,12 +115,12 @@ fn a_remembered_hold_ends_on_time() {
 #[test]
 fn past_250_000_a_hold_lives_in_its_key_alone() {
     let (_server, mut c) = start();
-    for first in (0..260_000).step_by(10_000) {
-        let holds = (first..first + 10_000).map(|key| format!("CACHE.INVALIDATE {key} HOLD 10m"));
-        c.pipeline(holds.chain((first..first + 9999).map(|key| format!("DEL {key}"))));
-    }
+    c.call(("EVAL", "for key = 1, 250010 do redis.call('CACHE.INVALIDATE', key, 'HOLD', '10m') end", 0));
     assert_eq!(c.stat("holds"), 250_000);
-    assert_left(c.int("CACHE.SETJ 259999 v 1h"), 10 * MINUTE);
+    assert_left(c.int("CACHE.SETJ 250010 v 1h"), 10 * MINUTE);
+    c.int("DEL 1 250010");
+    assert_left(c.int("CACHE.SETJ 1 v 1h"), 10 * MINUTE);
+    assert_eq!(c.int("CACHE.SETJ 250010 v 1h JITTER 0"), HOUR);
 }
 
 #[test]

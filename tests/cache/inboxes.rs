@@ -297,10 +297,10 @@ fn a_key_takes_10_000_waiting_tickets() {
 fn an_inbox_takes_100_000_tickets_and_still_gets_hits() {
     let (server, mut c) = start_patient();
     let inbox = Inbox::open(&server);
-    for first in (0..100_000).step_by(10_000) {
-        let batch = c.call(inbox.ask(&batch_of(first..first + 10_000, ""), first));
-        assert_eq!(shapes(batch.items()), ["miss +token"; 10_000]);
-    }
+    c.quietly(
+        (0..100_000).step_by(10_000).map(|first| inbox.ask(&batch_of(first..first + 10_000, ""), first)),
+    );
+    assert_eq!(c.stat("leases"), 100_000);
     let refused = c.read(inbox.ask(READ, 100_000));
     assert!(["wait", "busy"].contains(&shape(&refused).as_str()) && refused.ms > 0, "{refused:?}");
     c.ok("SET warm v");

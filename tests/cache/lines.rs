@@ -1,6 +1,8 @@
 //! A limit's line: `QUEUE`, `DEADLINE` and `ONELOAD`.
 
-use rig::{Conn, Inbox, Reply, eventually, eventually_some};
+use std::time::{Duration, Instant};
+
+use rig::{Conn, Inbox, Reply, eventually};
 
 use crate::support::*;
 
@@ -29,7 +31,7 @@ fn a_thousand_callers_are_served_in_order_of_arrival_for_one_read_each() {
     let replies = c.pipeline((0..1000).map(read));
     assert_eq!(shapes(&replies[8..]), ["pending"; 992]);
     for (key, reply) in (0..).zip(replies) {
-        assert_eq!(occupancy(&mut c), [8.min(1000 - key), 0.max(992 - key)]);
+        eventually("every place is taken", || occupancy(&mut c) == [8.min(1000 - key), 0.max(992 - key)]);
         let token = reply.read().token.unwrap_or_else(|| inbox.answer(key).read().token());
         assert!(c.fill(&key.to_string(), "v", &token));
     }
@@ -109,24 +111,27 @@ fn callers_leave_the_line_when_they_time_out_withdraw_close_or_are_served() {
 }
 
 #[test]
-fn a_refresh_joins_the_line_once_and_its_place_is_kept_for_the_next_reader() {
-    let (server, mut c) = start_patient();
-    let mut inbox = Inbox::open(&server);
-    // A key that goes unread for 250 ms loses its turn, so after a stall this starts again.
-    let mut tickets = 0..;
+fn a_refresh_joins_the_line_once_and_a_place_is_kept_for_its_next_reader() {
+    // A key that goes unread for 250 ms loses its place, so after a stall this starts again.
     eventually("the hot key gets its turn before a later miss", || {
-        let ticket = tickets.next().expect("a ticket");
-        c.ok("FLUSHALL");
+        let (server, mut c) = start_patient();
+        let mut inbox = Inbox::open(&server);
         c.make_stale("hot", "old");
         let token = occupy(&mut c);
-        let reads = [queue("hot"), queue("hot"), inbox.ask(&queue("cold"), ticket)];
-        assert_eq!(shapes(&c.multi(reads)), ["stale old", "stale old", "pending"]);
-        let queued = occupancy(&mut c)[1];
+        let reads =
+            [inbox.ask(&queue("ahead"), 1), queue("hot"), queue("hot"), inbox.ask(&queue("behind"), 2)];
+        assert_eq!(shapes(&c.pipeline(reads)), ["pending", "stale old", "stale old", "pending"]);
+        assert_eq!(occupancy(&mut c), [1, 3]);
+
         c.fill("first", "v", &token);
-        let refresh = c.read(queue("hot")).token;
-        let kept = refresh.is_some_and(|token| c.fill("hot", "new", &token));
-        c.fill("cold", "v", &inbox.answer(ticket).read().token());
-        kept && queued == 2
+        let token = inbox.answer(1).read().token();
+        eventually("the refresh's turn comes", || occupancy(&mut c) == [1, 1]);
+        assert_eq!(shapes(&c.pipeline([queue("hot"), queue("hot")])), ["stale old"; 2]);
+        c.fill("ahead", "v", &token);
+        outlast(20);
+        let kept = c.read(queue("hot")).token.is_some_and(|token| c.fill("hot", "new", &token));
+        assert_eq!(inbox.hear(2), "miss +token");
+        kept
     });
 }
 
@@ -146,10 +151,8 @@ fn a_line_holds_100_000_positions() {
     let (server, mut c) = start_patient();
     let inboxes = [Inbox::open(&server), Inbox::open(&server)];
     occupy(&mut c);
-    for first in (0..100_000).step_by(10_000) {
-        let batch = batch_of(first..first + 10_000, "LIMIT db 1 QUEUE DEADLINE 1h");
-        assert_eq!(shapes(c.call(inboxes[0].ask(&batch, first)).items()), ["pending"; 10_000]);
-    }
+    let batch = |first| batch_of(first..first + 10_000, "LIMIT db 1 QUEUE DEADLINE 1h");
+    c.quietly((0..100_000).step_by(10_000).map(|first| inboxes[0].ask(&batch(first), first)));
     assert_eq!(c.see(inboxes[1].ask(&queue("surplus"), 1)), "busy");
     assert_eq!(c.see(inboxes[1].ask(&queue("7"), 2)), "pending", "its key has a position");
     assert_eq!(occupancy(&mut c), [1, 100_000]);
@@ -223,14 +226,28 @@ fn a_batch_of_10_000_cold_keys_queues_as_one_and_is_granted_in_one_reply() {
     assert_eq!(occupancy(&mut c), [1, 2]);
 
     c.fill("first", "v", &token);
-    let reply =
-        eventually_some("the grants come", || Some(inbox.next_reply()).filter(|all| !all.items().is_empty()));
+    // So that a slow machine can't reach the inbox's 2 s, at which it answers with whatever it has.
+    c.await_stat("waiters", 1);
+    let reply = inbox.next_reply();
     let grants = reply.deliveries();
     assert_eq!((grants.len(), occupancy(&mut c)), (10_000, [1, 1]));
-    let fills = grants
-        .iter()
-        .map(|(grant, tickets)| ("CACHE.SETJ", tickets, "v", "1h", "TOKEN", grant.read().token()));
-    assert!(c.pipeline(fills).iter().all(|stored| stored.int() > 0));
+    c.quietly(
+        grants.iter().map(|(grant, key)| ("CACHE.SETJ", key, "v", "1h", "TOKEN", grant.read().token())),
+    );
+    assert_eq!(c.stat("fills"), 10_001);
     assert_eq!(inbox.hear(10_000), "miss +token");
     assert_eq!(c.stat("reads_busy"), 0);
+}
+
+#[test]
+fn a_blocked_inbox_is_not_woken_until_a_batch_has_all_its_grants() {
+    let (server, mut c) = start_patient();
+    let mut inbox = Inbox::open(&server);
+    let token = occupy(&mut c);
+    c.quietly([inbox.ask(&batch_of(0..3000, "LIMIT db 1 QUEUE DEADLINE 10m ONELOAD query"), 0)]);
+    let asked = Instant::now();
+    inbox.conn.send(("CACHE.INBOX", &inbox.id));
+    c.fill("first", "v", &token);
+    let grants = inbox.conn.recv().items().len();
+    assert!(grants == 3000 || asked.elapsed() >= Duration::from_secs(2), "woken with {grants} grants");
 }

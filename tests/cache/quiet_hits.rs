@@ -84,15 +84,12 @@ fn over_maxmemory_values_are_served_and_invalidations_work() {
     assert_eq!(c.see("CACHE.GETLOCK unclaimed"), "stale v");
     assert_eq!(c.see("CACHE.GETLOCK entry REFRESH"), "hit v");
     let fill = format!("CACHE.SETJ loading v 1h TOKEN {token}");
-    for refused in [
-        "CACHE.GETLOCK cold",
-        "CACHE.MGETLOCK 2 entry cold",
-        "CACHE.SETJ cold v 1h",
-        "CACHE.SETNULL cold",
-        &fill,
-    ] {
+    for refused in ["CACHE.GETLOCK cold", "CACHE.SETJ cold v 1h", "CACHE.SETNULL cold", &fill] {
         assert!(c.error(refused).starts_with("OOM"), "{refused}");
     }
+    let batch = c.call("CACHE.MGETLOCK 2 entry cold");
+    assert_eq!(shape(&batch.items()[0].read()), "hit v");
+    assert!(batch.items()[1].error().is_some_and(|error| error.starts_with("OOM")));
     assert_eq!(c.int(("CACHE.EXTEND loading", &token, "10m")), 1);
     assert_eq!(c.int(("CACHE.RELEASE loading", &token, "BACKOFF", "1m")), 1);
     for invalidation in ["entry", "string STALE 1m", "stale HOLD 1m"] {

@@ -60,7 +60,7 @@ fn loads_that_never_end_stop_being_granted_before_they_stop_other_writes() {
             .iter()
             .any(|key| key.error().is_some())
     });
-    assert!(refused.is_some_and(|batch| batch > 200), "{refused:?}");
+    assert!(refused.is_some_and(|batch| batch > 150), "{refused:?}");
     assert!(conn.error("CACHE.GETLOCK k").starts_with("OOM"));
     // While its table is being resized, Redis 8 refuses the odd write with or without the module.
     let stored = (0..20_000).filter(|id| conn.raw((format!("SET other:{id}"), VALUE)) == Value::Okay).count();

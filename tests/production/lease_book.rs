@@ -10,7 +10,7 @@ use crate::support::size;
 fn take_leases(conn: &mut Conn, count: i64, mut options: impl FnMut(i64) -> String) {
     for first in (0..count).step_by(1000) {
         let keys: Vec<_> = (first..first + 1000).collect();
-        conn.call(("CACHE.MGETLOCK 1000", keys, options(first).split(' ').collect::<Vec<_>>()));
+        conn.quietly([("CACHE.MGETLOCK 1000", keys, options(first).split(' ').collect::<Vec<_>>())]);
     }
 }
 

@@ -169,6 +169,15 @@ impl Conn {
         packed.iter().map(|_| self.recv()).collect()
     }
 
+    /// Runs the commands with their replies turned off, which spares a test the parsing of many.
+    #[track_caller]
+    pub fn quietly(&mut self, commands: impl IntoIterator<Item = impl Command>) {
+        self.send("CLIENT REPLY OFF");
+        let packed: Vec<_> = commands.into_iter().map(|each| each.into_cmd().get_packed_command()).collect();
+        self.try_send_packed(&packed.concat()).expect("the server takes a pipeline");
+        self.ok("CLIENT REPLY ON");
+    }
+
     /// Runs the commands in `MULTI`, and returns their replies, errors included.
     #[track_caller]
     pub fn multi(&mut self, commands: impl IntoIterator<Item = impl Command>) -> Vec<Value> {
