@@ -61,7 +61,8 @@ def test_a_wait_outlasts_the_socket_timeout(start: Start, redis: Standalone) -> 
     redis("CACHE.GETLOCK", "k", "LEASE", "2500ms")
     assert app.get("k", returns=1).value == 1
     assert app.events["redis_error"] == 0
-    assert redis.calls("CACHE.GETLOCK") <= 2
+    # Ours, the one that finds no inbox, and the one that waits.
+    assert redis.calls("CACHE.GETLOCK") == 3
 
 
 def test_closing_leaves_no_connection_behind(start: Start, redis: Standalone, driver: str) -> None:
