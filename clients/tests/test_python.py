@@ -57,7 +57,7 @@ def test_the_decorator_names_keys_from_arguments(shield: Shield, redis: Standalo
         ("p:{id}", {"ttl": None}, "ttl"),
         ("p:{id}", {"stale": "1 30s"}, "stale"),
         ("p:{id}", {"missing": KeyError("an instance")}, "missing"),
-        ("p:{id}", {"codec": object()}, "codec"),
+        ("p:{id}", {"codec": object}, "codec"),
         ("p:{id}", {"limit": ["db"]}, "limit"),
         ("p:{id}", {"store_if": True}, "store_if"),
         ("p:{id}", {"fresh": "no"}, "fresh"),
@@ -143,7 +143,7 @@ def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
             assert await shield.rebuild_filter("ids", scan, capacity=2000)
 
     asyncio.run(main())
-    assert (redis("CACHE.GET", "square:3")[1], redis.stat("grants")) == ("9", 2)
+    assert (redis("CACHE.GET", "square:3")[1], redis.stat("grants")) == ("9", 1)
     assert redis("CACHE.BF.CHECK", "ids", 0, 700, 1199) == [1, 1, 1]
 
 

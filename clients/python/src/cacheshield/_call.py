@@ -110,7 +110,8 @@ class Call:
             load = load.call.outer
 
     def remaining(self) -> float:
-        return max(0.0, self.deadline - self.clock())
+        left = self.deadline - self.clock()
+        return left if left > 0 else 0.0
 
     def expired(self, key: str, state: bytes = WAIT) -> ShieldError:
         if state in (BUSY, FULL):

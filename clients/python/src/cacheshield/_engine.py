@@ -1,7 +1,7 @@
 """A shield's calls, for threads and asyncio alike: checks their input and wires the parts."""
 
 from asyncio import CancelledError
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from . import _checks as checks
@@ -20,6 +20,8 @@ from ._policy import Policy
 from ._reading import Reading, backing_off
 from ._runtime import Runtime
 from ._store import Invalidation, Store
+
+_Result = Coroutine[Any, Any, Any]
 
 
 class Engine:
@@ -43,8 +45,8 @@ class Engine:
             store, local, self._invalidations, loading, self._background, direct, config
         )
 
-    async def get_or_load(self, key: str, loader: Callable[[], Any], policy: Policy) -> Any:
-        return await self._reading.one(self._begin([key], loader, policy), key)
+    def get_or_load(self, key: str, loader: Callable[[], Any], policy: Policy) -> _Result:
+        return self._reading.one(self._begin([key], loader, policy), key)
 
     async def get_many(
         self, keys: Iterable[str], loader: Callable[[list[str]], Any], policy: Policy

@@ -81,6 +81,17 @@ class Io(Protocol):
         """Ends the jobs that can be ended."""
 
 
+def pack(commands: Sequence[Args], encode: Callable[[Any], bytes]) -> bytes:
+    """Every hit pays for this, and redis-py's packer takes three times as long."""
+    parts = []
+    for args in commands:
+        parts.append(b"*%d\r\n" % len(args))
+        for arg in args:
+            data = arg if type(arg) is bytes else encode(arg)
+            parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
+    return b"".join(parts)
+
+
 async def join(io: Io, job: Job[T], deadline: Deadline) -> T:
     if not await io.wait([job], deadline):
         raise Late(deadline.timeout)

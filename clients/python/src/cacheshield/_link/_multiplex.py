@@ -17,7 +17,7 @@ from redis import exceptions as errors
 
 from .._loops import Keeper
 from ._faults import Lost, Outage, broken, overdue
-from ._io import Args, Deadline
+from ._io import Args, Deadline, pack
 
 _TICK = 0.002
 _MOST_GRACE = 0.25
@@ -26,7 +26,7 @@ _MOST_GRACE = 0.25
 @dataclass(slots=True)
 class _Request:
     count: int
-    packed: list[bytes]
+    packed: bytes
     future: asyncio.Future[list[Any]]
     timeout: float
     due: float
@@ -65,10 +65,7 @@ class Multiplex:
         if self._dead or self.keeper.loop is not asyncio.get_running_loop():
             return [Lost("the connection is closed")] * len(commands)
         try:
-            if len(commands) == 1:
-                packed = self._connection.pack_command(*commands[0])
-            else:
-                packed = self._connection.pack_commands(commands)
+            packed = pack(commands, self._connection.encoder.encode)
         except Exception as error:
             return [error] * len(commands)
         future: asyncio.Future[list[Any]] = self.keeper.loop.create_future()
@@ -117,8 +114,8 @@ class Multiplex:
                     if first:
                         # Until now the event loop was busy, which is not the server's time.
                         request.due += now - request.queued
-                    packed += request.packed
-                    request.packed = []
+                    packed.append(request.packed)
+                    request.packed = b""
                     self._sent.append(request)
                 first = False
                 await self._connection.send_packed_command([b"".join(packed)], check_health=False)

@@ -19,7 +19,7 @@ from redis import exceptions as errors
 from .._runtime import Runtime, Threads, finish
 from ._endpoint import Endpoint
 from ._faults import Late, Outage, broken, caused, overdue
-from ._io import Args, Deadline, Job, Locate, join
+from ._io import Args, Deadline, Job, Locate, join, pack
 
 T = TypeVar("T")
 
@@ -48,14 +48,11 @@ class _Wire:
         connection, count = self._connection, len(commands)
         replies: list[Any] = []
         try:
-            if len(commands) == 1:
-                packed = connection.pack_command(*commands[0])
-            else:
-                packed = connection.pack_commands(commands)
+            packed = pack(commands, connection.encoder.encode)
         except Exception as error:
             return [error] * count
         try:
-            connection.send_packed_command(packed, check_health=False)
+            connection.send_packed_command([packed], check_health=False)
             while len(replies) < count:
                 left = deadline.left()
                 # Usually the socket's own timeout is the right one, which saves two system calls.

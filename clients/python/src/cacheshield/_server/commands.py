@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 
+from .._call import Call
 from .._link import Args, Command
 from .._policy import Life, Percent, Read
 from .._store import Build, Fill, Invalidation, WireItem
@@ -24,16 +25,15 @@ class Commands:
         names = [self.prefix + key for key in keys]
         return Command(names[0], ("CACHE.MGETLOCK", len(names), *names, *options))
 
-    def ticketed(
-        self, read: Read, load: bytes | None, left: float, inbox: bytes, ticket: int
-    ) -> Args:
-        """The options of a read that waits in an inbox. `load` names a batch's one query."""
-        options = _read_options(read, True) + _one_load(read, load)
-        return (*options, b"DEADLINE", b"%dms" % (left * 1000 + 1), b"INBOX", inbox, b"%d" % ticket)
-
-    def hinted(self, read: Read, load: bytes | None) -> Args:
-        """The options of a read whose caller follows the server's hints."""
-        return _read_options(read, False) + _one_load(read, load)
+    def read_options(self, call: Call, inbox: bytes, ticket: int | None) -> Args:
+        """With no ticket, the caller follows the server's hints."""
+        options = _read_options(call.read, ticket is not None)
+        if call.batch and call.read.limit is not None:
+            options += (b"ONELOAD", b"%s:%d" % (inbox, call.began))
+        if ticket is None:
+            return options
+        left = b"%dms" % (call.remaining() * 1000 + 1)
+        return (*options, b"DEADLINE", left, b"INBOX", inbox, b"%d" % ticket)
 
     def read_inbox(self, inbox: bytes) -> Args:
         return ("CACHE.INBOX", inbox)
@@ -114,10 +114,6 @@ def _read_options(read: Read, ticketed: bool) -> Args:
         *(() if read.beta is None else (b"BETA", read.beta)),
         *(() if read.limit is None else (b"LIMIT", *read.limit)),
     )
-
-
-def _one_load(read: Read, load: bytes | None) -> Args:
-    return () if load is None or read.limit is None else (b"ONELOAD", load)
 
 
 def _life(life: Life) -> Args:

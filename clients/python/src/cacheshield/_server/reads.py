@@ -31,9 +31,28 @@ class Reads:
         guard = call.policy.guard
         return guard is not None and not call.batch and self._slot(key) == self._slot(guard.filter)
 
-    async def one(self, call: Call, key: str) -> Reply:
-        reply = await self._ask_one(call, key)
-        if reply.state == NOINBOX:
+    async def one(self, call: Call, key: str, opens: bool = True) -> Reply:
+        if not self._sender.admits(key):
+            return Reply(DOWN)
+        inbox, guard = self._inbox(), call.policy.guard
+        if call.read.beta is not None:
+            # An early refresh is granted only to an open inbox, and a hit never asks for one.
+            await inbox.open(key, call.remaining())
+        try:
+            options = self._options(call, inbox, (key,))
+            if guard is not None and self.guards(call, key):
+                item = call.guarded_item(key)
+                command = self._commands.guarded_read(key, guard.filter, item, options)
+            else:
+                command = self._commands.read(key, options)
+            reply = _accept(call, inbox, key, await self._sender.send(command, call.policy.timeout))
+        except BaseException as error:
+            self.withdraw(call)
+            call.tickets.clear()
+            if isinstance(error, UnavailableError):
+                return Reply(DOWN)
+            raise
+        if reply.state == NOINBOX and opens:
             return (await self._with_inbox(call, {key: reply}))[key]
         return reply
 
@@ -77,30 +96,8 @@ class Reads:
             if call.batch:
                 replies |= await self._ask_many(call, keys)
             else:
-                replies[keys[0]] = await self._ask_one(call, keys[0])
+                replies[keys[0]] = await self.one(call, keys[0], opens=False)
         return replies
-
-    async def _ask_one(self, call: Call, key: str) -> Reply:
-        if not self._sender.admits(key):
-            return Reply(DOWN)
-        inbox, guard = self._inbox(), call.policy.guard
-        if call.read.beta is not None:
-            # An early refresh is granted only to an open inbox, and a hit never asks for one.
-            await inbox.open(key, call.remaining())
-        try:
-            options = self._options(call, inbox, (key,))
-            if guard is not None and self.guards(call, key):
-                item = call.guarded_item(key)
-                command = self._commands.guarded_read(key, guard.filter, item, options)
-            else:
-                command = self._commands.read(key, options)
-            return _accept(call, inbox, key, await self._sender.send(command, call.policy.timeout))
-        except BaseException as error:
-            self.withdraw(call)
-            call.tickets.clear()
-            if isinstance(error, UnavailableError):
-                return Reply(DOWN)
-            raise
 
     async def _ask_many(self, call: Call, keys: Sequence[str]) -> dict[str, Reply]:
         inbox, slots = self._inbox(), defaultdict(list)
@@ -132,11 +129,8 @@ class Reads:
         return replies
 
     def _options(self, call: Call, inbox: Inbox, keys: Sequence[str]) -> Args:
-        load = b"%s:%d" % (inbox.id, call.began) if call.batch else None
-        if not inbox.serves(keys[0]):
-            return self._commands.hinted(call.read, load)
-        ticket = inbox.tickets.issue(call, keys)
-        return self._commands.ticketed(call.read, load, call.remaining(), inbox.id, ticket)
+        ticket = inbox.tickets.issue(call, keys) if inbox.serves(keys[0]) else None
+        return self._commands.read_options(call, inbox.id, ticket)
 
     async def _collect(self, call: Call, timeout: float) -> dict[str, Reply]:
         return self._accept_all(call, await self._inbox().tickets.collect(call, timeout))
