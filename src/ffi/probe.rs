@@ -11,14 +11,18 @@ impl Context<'_> {
         self.call(builtin::EXISTS, c"v", keys, |_| ()).is_ok()
     }
 
-    /// Whether the server would refuse a write to `key` for memory.
+    /// Whether the server would refuse a write to `key` for memory. It runs a write of no bytes to find out.
     pub fn lacks_memory_to_write(&mut self, key: Arg) -> bool {
-        self.write_nothing(c"Mv", key) == Err(ErrorKind::StorageFull)
+        let (offset, nothing) = (OwnedString::new(b"0"), OwnedString::new(b""));
+        self.call(builtin::SETRANGE, c"Mv", &[key, offset.arg(), nothing.arg()], |_| ())
+            == Err(ErrorKind::StorageFull)
     }
 
-    /// Whether it would refuse one for a failing disk or too few replicas, as it does a script's.
-    pub fn is_unfit_to_write(&mut self, key: Arg) -> bool {
-        self.write_nothing(c"Sv", key) == Err(ErrorKind::NotSeekable)
+    /// The value of one of the server's settings. There is none where `CONFIG` is renamed.
+    pub fn setting(&mut self, name: &str) -> Option<String> {
+        let (get, name) = (OwnedString::new(b"GET"), OwnedString::new(name.as_bytes()));
+        let last_line = |reply: &[u8]| String::from_utf8_lossy(reply).lines().last().map(str::to_owned);
+        self.call(c"CONFIG", c"v", &[get.arg(), name.arg()], last_line).ok()?
     }
 
     /// Whether the caller's ACL forbids `command key`. If it doesn't, the command runs.
@@ -49,12 +53,7 @@ impl Context<'_> {
         self.call(command, c"v", &[], |_| ()) != Err(ErrorKind::NotFound)
     }
 
-    fn write_nothing(&mut self, format: &CStr, key: Arg) -> Result<(), ErrorKind> {
-        let (offset, nothing) = (OwnedString::new(b"0"), OwnedString::new(b""));
-        self.call(builtin::SETRANGE, format, &[key, offset.arg(), nothing.arg()], |_| ())
-    }
-
-    /// An error is why the server didn't run the command. `read` gets its reply, if that is text.
+    /// An error is why the server didn't run the command. `read` gets its reply, in RESP2.
     fn call<R>(
         &mut self,
         command: &CStr,
@@ -76,7 +75,7 @@ impl Context<'_> {
                 return Err(std::io::Error::last_os_error().kind());
             }
             let mut len = 0;
-            let text = api!(RedisModule_CallReplyStringPtr)(reply, &mut len);
+            let text = api!(RedisModule_CallReplyProto)(reply, &mut len);
             let result =
                 read(if text.is_null() { &[] } else { std::slice::from_raw_parts(text.cast(), len) });
             api!(RedisModule_FreeCallReply)(reply);

@@ -21,7 +21,7 @@ functions! {
     RedisModule_AvoidReplicaTraffic
     RedisModule_BlockClient
     RedisModule_Call
-    RedisModule_CallReplyStringPtr
+    RedisModule_CallReplyProto
     RedisModule_Calloc
     RedisModule_CloseKey
     RedisModule_CreateCommand

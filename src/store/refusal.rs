@@ -18,41 +18,12 @@ struct Known {
     has_memory_limit: bool,
     /// The millisecond in which it last could evict.
     evicted_at: u64,
-    /// The period in which its health was last read.
-    health_at: u64,
-    /// The symptoms with which it last let a write in.
-    harmless: Symptoms,
-}
-
-/// What `INFO` shows of the two things that stop writes. Settings decide whether they do.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Symptoms {
-    disk_failing: bool,
-    /// Shown only if some are required.
-    good_replicas: Option<u64>,
+    /// What its disk and its replicas were last found to refuse, and in which period.
+    ailment: Option<(u64, Option<Refusal>)>,
 }
 
 impl Known {
-    const NOTHING: Self = Self {
-        is_primary: false,
-        has_memory_limit: false,
-        evicted_at: 0,
-        health_at: 0,
-        harmless: Symptoms::NONE,
-    };
-}
-
-impl Symptoms {
-    const NONE: Self = Self { disk_failing: false, good_replicas: None };
-
-    fn read(lock: Lock) -> Self {
-        let (disk, replicas) = (Report::new(lock, c"persistence"), Report::new(lock, c"replication"));
-        let statuses = ["rdb_last_bgsave_status", "aof_last_write_status"];
-        Self {
-            disk_failing: statuses.into_iter().any(|status| disk.text(status) == Some("err")),
-            good_replicas: replicas.text("min_slaves_good_slaves").and_then(|count| count.parse().ok()),
-        }
-    }
+    const NOTHING: Self = Self { is_primary: false, has_memory_limit: false, evicted_at: 0, ailment: None };
 }
 
 /// The server's role or settings have changed.
@@ -84,7 +55,7 @@ pub fn judge(ctx: &mut Context, flags: Flags, key: Arg) -> Option<Refusal> {
         Pressure::Full => true,
         Pressure::FullUnlessEvicting => cannot_evict(ctx, key),
     };
-    if is_full { Some(Refusal::Memory) } else { ailment(ctx, key) }
+    if is_full { Some(Refusal::Memory) } else { ailment(ctx) }
 }
 
 #[cold]
@@ -98,17 +69,27 @@ fn cannot_evict(ctx: &mut Context, key: Arg) -> bool {
     refused
 }
 
-/// A trial write shows in `MONITOR` and the statistics, so it is made only when there are new symptoms.
-fn ailment(ctx: &mut Context, key: Arg) -> Option<Refusal> {
+fn ailment(ctx: &mut Context) -> Option<Refusal> {
     let (lock, period) = (ctx.lock(), ctx.now_ms() / HEALTH_MS);
-    let (health_at, harmless) = KNOWN.with(lock, |known| (known.health_at, known.harmless));
-    if health_at == period {
-        return None;
+    let last = KNOWN.with(lock, |known| known.ailment.filter(|&(at, _)| at == period));
+    let ailment = last.map_or_else(|| examine(ctx), |(_, ailment)| ailment);
+    KNOWN.with(lock, |known| known.ailment = Some((period, ailment)));
+    ailment
+}
+
+/// It goes by the server's own rules. A trial write under them crashes Valkey 9.1 while the disk is failing.
+#[cold]
+fn examine(ctx: &mut Context) -> Option<Refusal> {
+    let (disk, replicas) = (Report::new(ctx.lock(), c"persistence"), Report::new(ctx.lock(), c"replication"));
+    let mut is_on = |name| ctx.setting(name).is_none_or(|value| !matches!(&*value, "" | "no"));
+    let has_failed = |status| disk.text(status) == Some("err");
+    if (has_failed("rdb_last_bgsave_status") && is_on("save") && is_on("stop-writes-on-bgsave-error"))
+        || (has_failed("aof_last_write_status") && disk.number("aof_enabled") == 1)
+    {
+        return Some(Refusal::DiskFailing);
     }
-    let symptoms = Symptoms::read(lock);
-    if symptoms != Symptoms::NONE && symptoms != harmless && ctx.is_unfit_to_write(key) {
-        return Some(if symptoms.disk_failing { Refusal::DiskFailing } else { Refusal::TooFewReplicas });
-    }
-    KNOWN.with(lock, |known| (known.health_at, known.harmless) = (period, symptoms));
-    None
+    // The count is shown only while some are required.
+    let good: u64 = replicas.text("min_slaves_good_slaves")?.parse().ok()?;
+    let required = ctx.setting("min-replicas-to-write").and_then(|count| count.parse().ok()).unwrap_or(1);
+    (good < required).then_some(Refusal::TooFewReplicas)
 }

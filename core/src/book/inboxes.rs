@@ -25,6 +25,8 @@ pub(crate) struct Inbox {
     pub reader: ClientId,
     /// When its reader last asked.
     pub heard: Instant,
+    /// When its reader was last answered.
+    pub answered: Instant,
     /// Whether its reader is blocked on it.
     pub listening: bool,
     /// Whether that reader must be answered even with nothing.
@@ -61,9 +63,21 @@ impl Inbox {
         !withdrawn && self.tickets + self.unread_tickets < MOST_TICKETS
     }
 
+    /// Since when its reader has had an answer and not asked again.
+    pub fn unread_since(&self) -> Option<Instant> {
+        (!self.listening).then_some(self.answered.max(self.heard))
+    }
+
     pub fn note_withdrawal(&mut self, tickets: &RangeInclusive<u64>) {
-        let earlier = self.withdrawn.range(..=tickets.start()).next_back().map_or(0, |(_, &last)| last);
-        self.withdrawn.insert(*tickets.start(), earlier.max(*tickets.end()));
+        // The ranges are kept apart, so that a ticket can be in only the last that starts before it.
+        let (mut first, mut last) = (*tickets.start(), *tickets.end());
+        while let Some((&start, &end)) =
+            self.withdrawn.range(..=last).next_back().filter(|&(_, &end)| end >= first)
+        {
+            self.withdrawn.remove(&start);
+            (first, last) = (first.min(start), last.max(end));
+        }
+        self.withdrawn.insert(first, last);
         if self.withdrawn.len() > WITHDRAWALS_KEPT {
             self.withdrawn.pop_first();
         }
@@ -192,8 +206,9 @@ impl Book {
 
     pub(super) fn ring_inbox(&mut self, id: InboxId, now: Instant) {
         let Some(inbox) = self.inboxes.open.get_mut(&id) else { return };
+        // While this server stalls, the reader can't be heard.
+        inbox.heard = inbox.heard + inbox.alarm.until(now);
         if inbox.listening {
-            // Its reader is alive as far as anybody knows. After a stall of ours, it needs time to ask again.
             inbox.overdue = true;
             self.inboxes.to_answer.push(inbox.reader);
             let alarm = inbox.abandoned_at().max(now + inbox.block_time());
@@ -212,6 +227,7 @@ impl Book {
             name: name.into(),
             reader,
             heard: Instant::PAST,
+            answered: Instant::PAST,
             listening: false,
             overdue: true,
             alarm: Instant::PAST,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::line::Line;
-use super::records::RecordId;
+use super::records::WaiterId;
 use crate::request::Limit;
 use crate::time::{Instant, Span};
 
@@ -128,8 +128,8 @@ impl Limits {
         self.alarms.first().map(|&(at, _)| at)
     }
 
-    /// Takes one step in a line that has work, and says whether there was one. The keys in `woken` were admitted.
-    pub fn step(&mut self, now: Instant, woken: &mut Vec<RecordId>) -> bool {
+    /// Takes one step in a line that has work, and says whether there was one. `woken` gets the waiters who were admitted.
+    pub fn step(&mut self, now: Instant, woken: &mut Vec<WaiterId>) -> bool {
         let Some((_, name)) = self.alarms.first().filter(|&&(at, _)| at <= now).cloned() else {
             return false;
         };

@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::load_times::LoadTimes;
-use super::records::RecordId;
+use super::records::{RecordId, WaiterId};
 use crate::time::{Instant, Span};
 use crate::token::Serial;
 
@@ -67,7 +67,7 @@ struct Claim {
     deadline: Instant,
     /// When its turn was thought to come, as it joined.
     expected_at: Instant,
-    waiters: BTreeSet<(RecordId, Serial)>,
+    waiters: BTreeSet<WaiterId>,
     /// When a reader last wanted to refresh the key.
     refresh_at: Option<Instant>,
     /// A batch's loads that are running.
@@ -105,8 +105,8 @@ impl Line {
         }
     }
 
-    /// Gives a load its place. The keys in `woken` have waiters who share it, and must be decided again.
-    pub fn start(&mut self, need: &Need, now: Instant, woken: &mut Vec<RecordId>) {
+    /// Gives a load its place. `woken` gets the waiters who share it.
+    pub fn start(&mut self, need: &Need, now: Instant, woken: &mut Vec<WaiterId>) {
         if let Some(Stage::Due { .. }) = self.stage(need.key) {
             self.kept_until = Instant::PAST;
         }
@@ -163,7 +163,7 @@ impl Line {
         });
     }
 
-    pub fn leave(&mut self, party: Party, waiter: (RecordId, Serial), now: Instant) {
+    pub fn leave(&mut self, party: Party, waiter: WaiterId, now: Instant) {
         self.update(party, now, |claim| {
             claim.waiters.remove(&waiter);
             if claim.waiters.is_empty() && claim.refresh_at.is_some() {
@@ -202,8 +202,8 @@ impl Line {
         kept.into_iter().chain(self.due.front().map(|&(until, _)| until)).min()
     }
 
-    /// Moves one claim on. The keys in `woken` have waiters who were admitted.
-    pub fn step(&mut self, now: Instant, woken: &mut Vec<RecordId>) {
+    /// Moves one claim on. `woken` gets the waiters who were admitted.
+    pub fn step(&mut self, now: Instant, woken: &mut Vec<WaiterId>) {
         if let Some(&(until, party)) = self.due.front().filter(|&&(until, _)| until <= now) {
             self.due.pop_front();
             return self.update(party, now, |claim| {
@@ -286,8 +286,8 @@ impl Claim {
         matches!(self.stage, Stage::InLine(Rank::Takeover | Rank::InTurn)) && !self.waiters.is_empty()
     }
 
-    fn admit(&mut self, now: Instant, woken: &mut Vec<RecordId>) {
+    fn admit(&mut self, now: Instant, woken: &mut Vec<WaiterId>) {
         (self.stage, self.refresh_at) = (Stage::Admitted { since: now }, None);
-        woken.extend(self.waiters.iter().map(|&(record, _)| record));
+        woken.extend(&self.waiters);
     }
 }

@@ -58,7 +58,7 @@ impl Book {
         let place = grant.limit.as_ref().map(|(limit, need)| {
             let (name, mut woken) = (self.limits.open(limit, now), Vec::new());
             self.limits.change(&name, now, |line| line.start(need, now, &mut woken));
-            woken.into_iter().for_each(|id| self.unsettle(id));
+            self.wake_admitted(&woken);
             (name, need.party)
         });
         let (ends, mut until) = (now + lease, now + lease);

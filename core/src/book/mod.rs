@@ -34,8 +34,8 @@ pub(crate) use self::line::{Need, Party};
 use self::load_times::LoadTimes;
 pub(crate) use self::loads::Grant;
 use self::loads::Load;
-use self::records::Records;
 pub(crate) use self::records::{Lookup, Record, RecordId, Waiter};
+use self::records::{Records, WaiterId};
 use crate::request::{ClientId, InboxId, KeyRef, Limit, Owner};
 use crate::time::{Instant, Span};
 use crate::token::Serial;
@@ -47,8 +47,6 @@ const GRACE: Span = Span::from_secs(61);
 const RECHECK: Span = Span::from_millis(100);
 /// With many waiters the rechecks come less often, so that together they stay at this rate.
 const RECHECKS_PER_MS: usize = 20;
-/// Roughly what a waiter takes, with its alarm and its claim in a line.
-const WAITER_BYTES: usize = 1024;
 /// The room that the list of unsettled records keeps after a peak.
 const SPARE: usize = 1024;
 
@@ -90,12 +88,10 @@ impl Book {
         self.leases
     }
 
-    /// Roughly what records, loads and waiters take.
+    /// Roughly what records and loads take.
     pub fn bytes(&self) -> usize {
-        let alarm = size_of::<(Instant, Serial, Alarm)>();
         self.records.bytes()
-            + self.loads.len() * 2 * (size_of::<Load>() + alarm)
-            + self.waiting.len() * WAITER_BYTES
+            + self.loads.len() * 2 * (size_of::<Load>() + size_of::<(Instant, Serial, Alarm)>())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -215,8 +211,15 @@ impl Book {
         self.unsettled.shrink_to(SPARE);
         let mut admitted = Vec::new();
         (0..steps).take_while(|_| admitted.is_empty() && self.limits.step(now, &mut admitted)).for_each(drop);
-        admitted.iter().for_each(|&id| self.unsettle(id));
-        self.records.get(*admitted.first()?)
+        self.wake_admitted(&admitted);
+        self.records.get(admitted.first()?.0)
+    }
+
+    fn wake_admitted(&mut self, admitted: &[WaiterId]) {
+        for &(id, arrival) in admitted {
+            self.records[id].admitted.push(arrival);
+            self.unsettle(id);
+        }
     }
 
     /// Follows every change to a record: sets its alarm, or drops it if nothing is left.

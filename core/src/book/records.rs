@@ -16,6 +16,8 @@ use crate::token::Serial;
 
 /// The number of its shard, and below that its index there.
 pub(crate) type RecordId = usize;
+/// A waiter's key, and its arrival.
+pub(crate) type WaiterId = (RecordId, Serial);
 
 /// Each table grows by itself, so that no resize moves more than a small part of a large book.
 const SHARDS: usize = 64;
@@ -56,6 +58,8 @@ pub(crate) struct Record {
     pub stale_takers: u32,
     /// How many of them are in a limit's line.
     pub in_line: u32,
+    /// Those who have been given a place since the key was last settled.
+    pub admitted: Vec<Serial>,
     /// Something ended, and the key must be read before its waiters can be decided.
     pub unsettled: bool,
 }

@@ -8,6 +8,11 @@ const MOST_HOLDS: u64 = 250_000;
 /// Holds take at most one part in this many of `maxmemory`.
 const HOLDS_SHARE: u64 = 16;
 
+/// Roughly what a waiter takes, with its key's record, its alarm and its claim in a line.
+const WAITER_BYTES: u64 = 1280;
+/// Tickets wait only while waiters take less than one part in this many of `maxmemory`.
+const WAITERS_SHARE: u64 = 4;
+
 /// Why the server would refuse a fill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -36,6 +41,10 @@ impl Cache {
             (true, true) => Pressure::FullUnlessEvicting,
             (false, _) => Pressure::Room,
         }
+    }
+
+    pub(super) fn has_room_to_wait(&self) -> bool {
+        self.memory_limit == 0 || self.waiters() as u64 * WAITER_BYTES < self.memory_limit / WAITERS_SHARE
     }
 
     pub(super) fn most_holds(&self) -> usize {

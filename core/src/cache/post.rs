@@ -4,7 +4,7 @@
 //! value for many waiters would take long and evict the cache. Mail goes out a few megabytes a millisecond, and
 //! large mail only while little of it is unread.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Cache;
@@ -16,6 +16,8 @@ use crate::request::{ClientId, Owner};
 use crate::time::{Instant, Span};
 
 const BYTES_PER_MS: usize = 4 << 20;
+/// Waking a client takes about as long as copying this much.
+const LEAST_COST: usize = 2 << 10;
 /// A socket takes less than this at once, so it needs no watching.
 const LARGE: usize = 64 << 10;
 /// The bounds on how much large mail may be unread.
@@ -46,7 +48,9 @@ pub(super) struct Post {
     /// Readers of inboxes in which a batch's leases are still arriving.
     gathering: Vec<ClientId>,
     /// Clients whose large mail is held back, and until when at most.
-    held: VecDeque<(ClientId, Instant)>,
+    held: BTreeMap<ClientId, Instant>,
+    /// The same, most urgent first.
+    held_order: BTreeSet<(Instant, ClientId)>,
     /// The large mail that has been sent and may be unread: its size, and until when it counts.
     unread: BTreeMap<ClientId, (usize, Instant)>,
     allowance: usize,
@@ -70,7 +74,9 @@ impl Post {
 
     /// The client is no longer blocked. Returns the reply that it will never get.
     pub fn cancel(&mut self, client: ClientId) -> Option<Delivery> {
-        self.held.retain(|&(other, _)| other != client);
+        if let Some(until) = self.held.remove(&client) {
+            self.held_order.remove(&(until, client));
+        }
         self.replies.remove(&client).map(|(delivery, _)| delivery)
     }
 
@@ -143,12 +149,12 @@ impl Cache {
         }
         while self.post.sent.1 < BYTES_PER_MS {
             let (client, with_values) = self.next_client(now)?;
-            let Some(mail) = self.take_mail(client, with_values) else { continue };
+            let Some(mail) = self.take_mail(client, with_values, now) else { continue };
             let bytes = match &mail {
                 Mail::Read(delivery) => size(delivery),
                 Mail::Inbox(deliveries) => deliveries.iter().flatten().map(size).sum(),
             };
-            self.post.sent.1 += bytes;
+            self.post.sent.1 += bytes.max(LEAST_COST);
             if bytes > LARGE {
                 self.post.unread.insert(client, (bytes, now + PATIENCE));
             }
@@ -182,13 +188,10 @@ impl Cache {
 
     /// The next client whose mail may go, and whether its values may go with it.
     fn next_client(&mut self, now: Instant) -> Option<(ClientId, bool)> {
-        if let Some(&(client, _)) = self.post.held.front() {
-            if let Some(overdue) = self.post.held.iter().position(|&(_, until)| until <= now) {
-                return self.post.held.remove(overdue).map(|(client, _)| (client, false));
-            }
+        if let Some(&(until, client)) = self.post.held_order.first() {
             let bytes = self.mail_size(client);
-            if self.post.has_room(bytes, now) {
-                return self.post.held.pop_front().map(|_| (client, true));
+            if until <= now || self.post.has_room(bytes, now) {
+                return Some((client, until > now));
             }
         }
         while let Some(client) = self.post.ready.pop_front() {
@@ -202,7 +205,7 @@ impl Cache {
                 (None, Some(inbox)) if inbox.overdue => return Some((client, false)),
                 (None, _) => now + PATIENCE,
             };
-            self.post.held.push_back((client, until));
+            self.post.held_order.insert((*self.post.held.entry(client).or_insert(until), client));
         }
         if self.post.held.is_empty() {
             // The next burst starts from a new survey.
@@ -221,7 +224,7 @@ impl Cache {
         }
     }
 
-    fn take_mail(&mut self, client: ClientId, with_values: bool) -> Option<Mail> {
+    fn take_mail(&mut self, client: ClientId, with_values: bool, now: Instant) -> Option<Mail> {
         let pack = |mut delivery: Delivery| {
             if !with_values {
                 drop_value(&mut delivery);
@@ -242,8 +245,9 @@ impl Cache {
             self.post.gathering.extend(is_gathering.then_some(client));
             return None;
         }
-        (inbox.listening, inbox.overdue) = (false, false);
-        let deliveries: Vec<_> = inbox.unread.drain(..one_mail(inbox)).collect();
+        (inbox.listening, inbox.overdue, inbox.answered) = (false, false, now);
+        let deliveries: Vec<_> =
+            inbox.unread.drain(..if is_gathering { 0 } else { one_mail(inbox) }).collect();
         inbox.unread.shrink_to(inbox.unread.len() * 4);
         inbox.unread_bytes -= deliveries.iter().map(size).sum::<usize>();
         inbox.unread_tickets -= deliveries.iter().map(|delivery| delivery.tickets.len()).sum::<usize>();
@@ -276,10 +280,9 @@ fn is_same(one: &Delivery, other: &Delivery) -> bool {
     one.reply == other.reply && address(one) == address(other)
 }
 
-/// The caller asks again, or if it has a token loads as after a miss.
+/// The caller is to ask again. One with a token keeps its value, since it has a load to run.
 fn drop_value(delivery: &mut Delivery) {
-    if let (Some(_), Ok(reply)) = (delivery.value.take(), &mut delivery.reply) {
-        (reply.state, reply.time) =
-            (if reply.token.is_some() { State::Miss } else { State::Wait }, Span::MILLISECOND);
+    if delivery.reply.as_ref().is_ok_and(|reply| reply.token.is_none()) && delivery.value.take().is_some() {
+        delivery.reply = Ok(Reply::new(State::Wait, Span::MILLISECOND));
     }
 }

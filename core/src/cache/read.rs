@@ -87,6 +87,7 @@ impl Turn<'_> {
             (None, Some(_)) => Reply::new(State::Pending, read.patience()),
             (None, None) if book.inboxes.get(inbox).is_some_and(|inbox| inbox.takes(number)) => {
                 let may_wait = self.visit.refusal != Some(Refusal::Memory)
+                    && self.cache.has_room_to_wait()
                     && self.record().is_none_or(|record| record.waiters.len() < MOST_WAITERS);
                 return self.arrive(look, read, owner, may_wait);
             }

@@ -5,9 +5,11 @@ use std::ops::ControlFlow;
 
 use super::turn::Turn;
 use super::verdict::{Reader, Verdict};
-use crate::book::RecordId;
+use crate::book::{Inbox, RecordId};
 use crate::entry::Content;
 use crate::look::look;
+use crate::reply::State;
+use crate::request::Owner;
 use crate::time::Instant;
 use crate::token::Serial;
 
@@ -21,14 +23,24 @@ impl Turn<'_> {
         if !std::mem::take(&mut self.cache.book.records[id].unsettled) {
             return;
         }
+        let (is_passing, record) = (self.is_passing(), &mut self.cache.book.records[id]);
+        let mut admitted = std::mem::take(&mut record.admitted);
+        // In a pass each waiter is admitted by itself, and nothing else has changed for those in the line.
+        if is_passing && record.in_line as usize == record.waiters.len() {
+            admitted.retain(|arrival| record.waiters.contains_key(arrival));
+            return admitted.into_iter().for_each(|arrival| _ = self.decide_waiter(id, arrival));
+        }
         let (mut next, mut hurried) = (0, Vec::new());
         while let Some((&arrival, waiter)) = self.cache.book.records[id].waiters.range(next..).next() {
             next = arrival + 1;
             let deadline = waiter.deadline;
-            if !self.has_time(id, arrival) {
+            if !is_passing && !self.has_time(id, arrival) {
                 hurried.push((Reverse(deadline), arrival));
             } else if self.decide_waiter(id, arrival).is_break() {
                 return;
+            } else if is_passing && self.cache.answers.len() >= MOST_ANSWERS {
+                self.cache.book.records[id].admitted = admitted;
+                return self.cache.book.unsettle(id);
             }
         }
         hurried.sort_unstable();
@@ -51,6 +63,15 @@ impl Turn<'_> {
         let waiter = &self.cache.book.records[id].waiters[&arrival];
         let (owner, read, deadline) = (waiter.owner, waiter.read.clone(), waiter.deadline);
         let is_in_line = waiter.line.is_some();
+        // A frozen process would take one place after another, and sit on each for a lease.
+        if let Owner::Ticket(inbox, _) = owner
+            && let Some(since) = self.cache.book.inboxes.get(inbox).and_then(Inbox::unread_since)
+            && since + read.lease.unwrap_or(self.cache.settings.lease) <= self.now
+        {
+            let reply = Ok(self.cache.ask_again(State::Wait));
+            self.cache.answer(owner, reply, self.value, self.now);
+            return ControlFlow::Continue(());
+        }
         let reader =
             Reader { owner, read: &read, arrival, deadline, may_wait: true, is_new: false, is_in_line };
         let look =
@@ -66,10 +87,6 @@ impl Turn<'_> {
                     return ControlFlow::Break(());
                 }
             }
-        }
-        if self.is_passing() && self.cache.answers.len() >= MOST_ANSWERS {
-            self.cache.book.unsettle(id);
-            return ControlFlow::Break(());
         }
         ControlFlow::Continue(())
     }

@@ -7,12 +7,6 @@ pub trait Word: Copy {
     fn word(self) -> &'static str;
 }
 
-impl Word for &'static str {
-    fn word(self) -> &'static str {
-        self
-    }
-}
-
 /// Declares a command's options as an enum, so that whatever handles them is checked to handle all.
 macro_rules! words {
     ($(#[$about:meta])* $visibility:vis enum $name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
@@ -106,7 +100,7 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
 
     /// Refuses whatever is left.
     pub fn finish(self) -> Result<()> {
-        self.options::<&str>(&[], |_, _| Ok(()))
+        self.0.first().map_or(Ok(()), |given| Err(Error::UnknownOption(Quoted::new(given.as_ref()))))
     }
 }
 

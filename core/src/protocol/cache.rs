@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::args::{Args, position, words};
+use super::args::{Args, words};
 use super::values::{self, Duration};
 use crate::book::MOST_TICKETS;
 use crate::codec;
@@ -132,7 +132,7 @@ pub fn withdraw<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], 
 #[inline]
 pub fn get<A: AsRef<[u8]>>(args: Args<A>) -> Result<bool> {
     let fresh_only = !args.rest().is_empty();
-    args.options(&["FRESH"], |_, _| Ok(())).map(|()| fresh_only)
+    args.options(&[ReadOption::Fresh], |_, _| Ok(())).map(|()| fresh_only)
 }
 
 /// `SETJ`, from its ttl on.
@@ -144,7 +144,7 @@ pub fn set_value<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Fill<'a>> 
 pub fn set_null<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Fill<'a>> {
     // A word in the ttl's place is meant as an option, and its error should say so.
     let is_ttl = |given: &[u8]| {
-        position(&["FOREVER", "NAN", "INF"], given).is_some()
+        ["FOREVER", "NAN", "INF"].iter().any(|word| word.as_bytes().eq_ignore_ascii_case(given))
             || !given.first().is_some_and(u8::is_ascii_alphabetic)
     };
     let ttl = match args.rest().first() {

@@ -3,6 +3,7 @@
 use cacheshield_core::cache::Caller;
 use cacheshield_core::error::Error;
 use cacheshield_core::reply::State::{Failed, Hit, Miss, NoInbox, Stale, Wait};
+use cacheshield_core::time::Span;
 
 use crate::host::{Host, inbox};
 
@@ -55,6 +56,35 @@ fn a_frozen_process_loses_its_lease_within_a_lease_and_can_still_fill() {
 }
 
 #[test]
+fn a_stall_of_the_server_takes_no_lease_from_a_live_inbox() {
+    let mut host = listening();
+    host.token(1, "k", &ticket(1, "LEASE 500ms DEADLINE 30s"));
+    host.now = host.now + Span::from_millis(600);
+    assert_eq!(host.peek("k").0, Wait);
+}
+
+#[test]
+fn a_frozen_process_holds_a_line_up_for_one_lease() {
+    let (mut host, options) = (listening(), "LIMIT db 1 QUEUE LEASE 200ms WAIT 5s");
+    let token = host.token(1, "first", options);
+    (0..10).for_each(|n| assert_eq!(host.try_read(1, &n.to_string(), &ticket(n, options)), None));
+    assert_eq!(host.try_read(60, "last", options), None);
+    host.frozen.insert(READER);
+    host.release("first", &token, "");
+    host.pass(200);
+    assert_eq!(host.answered(), [(0, Miss), (60, Miss)]);
+}
+
+#[test]
+fn tickets_wait_only_in_a_share_of_memory() {
+    let mut host = listening();
+    host.cache.memory_limit = 1 << 20;
+    host.token(1, "k", "");
+    let waiting = (0..1000).filter(|&n| host.try_read(2, "k", &ticket(n, "DEADLINE 5s")).is_none());
+    assert_eq!(waiting.count(), 205);
+}
+
+#[test]
 fn only_its_own_connection_reads_an_inbox_and_demotion_closes_it() {
     let mut host = listening();
     let stranger = Caller { client: 1, can_block: true };
@@ -75,7 +105,9 @@ fn a_ticket_may_be_resent_and_stays_withdrawn() {
     assert_eq!([host.withdraw(READER, 1), host.withdraw(READER, 3)], [1, 0]);
     host.tick();
     assert_eq!(host.answered(), [(2, Miss)]);
-    assert_eq!(host.read(1, "overtaken", &ticket(3, "")).state, Wait);
+    host.withdraw(READER, 15);
+    host.cache.withdraw(inbox(READER).as_bytes(), 10..=100, host.now);
+    assert_eq!([3, 50, 101].map(|n| host.read(1, "overtaken", &ticket(n, "")).state), [Wait, Wait, Miss]);
 }
 
 #[test]
