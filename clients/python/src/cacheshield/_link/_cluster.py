@@ -56,7 +56,7 @@ class Cluster:
         return self._owners[self.slot(key)]
 
     async def discover(self, deadline: Deadline) -> None:
-        await self._refresh.get(self._load, deadline)
+        await self._refresh.see_out(self._load, deadline)
 
     def redirect(self, source: Node, error: AskError) -> Node | None:
         node = self._node(self._address(error.host, error.port, source.name.rpartition(":")[0]))

@@ -118,6 +118,17 @@ class Shared(Generic[T]):
     async def get(self, work: Callable[[], Coroutine[Any, Any, T]], deadline: Deadline) -> T:
         return await join(self._io, self.start(work), deadline)
 
+    async def see_out(self, work: Callable[[], Coroutine[Any, Any, T]], deadline: Deadline) -> T:
+        """For work that times itself out. Only a caller in a hurry is charged for the wait.
+
+        A crowd's own timers would hold the work up, and then blame the server.
+        """
+        job = self.start(work)
+        if deadline.timeout >= self._io.timeout:
+            await self._io.wait([job], None)
+            deadline.at = monotonic() + deadline.timeout
+        return await join(self._io, job, deadline)
+
 
 async def send(wire: Wire, args: Args, timeout: float) -> Any:
     """One command that needs no routing. Raises as `Link.send` does."""

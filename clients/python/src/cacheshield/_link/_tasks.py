@@ -33,7 +33,7 @@ class _Node:
         wire = self._wires.get(asyncio.get_running_loop())
         if wire is None or wire.retired:
             try:
-                wire = await self._opening.get(self._open, deadline)
+                wire = await self._opening.see_out(self._open, deadline)
             except Exception as error:
                 return [error] * len(commands)
         return await wire.exchange(commands, deadline)
@@ -99,6 +99,8 @@ class TaskIo:
 
         # `asyncio.wait` removes its callbacks, which is quadratic when thousands wait for one job.
         for job in jobs:
+            if job.done():
+                return True
             job.add_done_callback(wake)
         while not any(job.done() for job in jobs):
             if deadline is None:
