@@ -33,5 +33,5 @@ class Config:
         self.breaker_cooldown = time("breaker_cooldown", 2)
         self.local_size = count("local_size", 0, 0)
         self.local_ttl = time("local_ttl", 1)
-        self.report = Reporter(hook("on_event"))
+        self.report = Reporter(hook("on_event")).report
         self.policies = Policies(rest)

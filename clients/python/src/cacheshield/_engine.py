@@ -38,7 +38,7 @@ class Engine:
         self._invalidations = Invalidations(
             store, local, runtime, clock, config.pending_invalidations
         )
-        self._loading = loading = Loading(store, cache, local, runtime, config.report)
+        self._loading = loading = Loading(store, cache, local, runtime, config)
         self._background = Background(store, loading, runtime, config)
         direct = Direct(loading, runtime, config)
         self._reading = Reading(

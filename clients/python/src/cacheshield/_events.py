@@ -37,7 +37,7 @@ class Reporter:
     def __init__(self, hook: Callable[[Event], object] | None) -> None:
         self._hook = hook
 
-    def __call__(self, name: EventName, key: str, error: BaseException | None = None) -> None:
+    def report(self, name: EventName, key: str, error: BaseException | None = None) -> None:
         if self._hook is not None:
             try:
                 self._hook(Event(name, key, error))

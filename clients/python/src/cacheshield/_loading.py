@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ._call import Call
-from ._events import Reporter
+from ._config import Config
 from ._local import LocalTier
 from ._policy import Policy
 from ._runtime import Interrupted, Runtime
@@ -33,13 +33,13 @@ def prepare(policy: Policy, value: object) -> Loaded:
 
 class Loading:
     def __init__(
-        self, store: Store, cache: object, local: LocalTier, runtime: Runtime, report: Reporter
+        self, store: Store, cache: object, local: LocalTier, runtime: Runtime, config: Config
     ) -> None:
         self._store = store
         self._cache = cache
         self._local = local
         self._runtime = runtime
-        self._report = report
+        self._report = config.report
 
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
         """Loads and fills keys whose grants the call holds. None of these grants outlasts it."""

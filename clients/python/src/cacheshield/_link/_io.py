@@ -85,10 +85,11 @@ def pack(commands: Sequence[Args], encode: Callable[[Any], bytes]) -> bytes:
     """Every hit pays for this, and redis-py's packer takes three times as long."""
     parts = []
     for args in commands:
-        parts.append(b"*%d\r\n" % len(args))
+        fields: list[int | bytes] = [len(args)]
         for arg in args:
             data = arg if type(arg) is bytes else encode(arg)
-            parts.append(b"$%d\r\n%b\r\n" % (len(data), data))
+            fields += len(data), data
+        parts.append((b"*%d\r\n" + b"$%d\r\n%b\r\n" * len(args)) % tuple(fields))
     return b"".join(parts)
 
 

@@ -12,18 +12,15 @@ from ._faults import Late, Lost, Outage, caused, explain, is_outage
 from ._io import Args, Deadline, Io, Node, Shared, Wire, ask
 from ._routes import Routes
 
+Command = tuple[str, Args]
+"""The key that it is routed by, and its arguments."""
+
 _MOST_HOPS = 6
 _FIRST_PAUSE = 0.005
 _PROXY = (
     "the server answers PING but closes the connection on CACHE.* commands, as a proxy such as"
     " twemproxy does: connect straight to a server that has loaded libcacheshield.so"
 )
-
-
-class Command(NamedTuple):
-    key: str
-    """What the command is routed by."""
-    args: Args
 
 
 class _Hop(NamedTuple):
@@ -55,13 +52,13 @@ class Link:
         """The primary's reply, in RESP2 and never decoded. Its errors are those of `explain`."""
         node = self._routes.known(key)
         if node is None:
-            replies = await self.send_all([Command(key, args)], timeout)
+            replies = await self.send_all([(key, args)], timeout)
         else:
             deadline = Deadline(timeout)
             replies = await node.exchange((args,), deadline, False)
             if not isinstance(replies[0], Exception):
                 return replies[0]
-            await self._mend(_Hop(node), [Command(key, args)], replies, deadline)
+            await self._mend(_Hop(node), [(key, args)], replies, deadline)
         if isinstance(replies[0], Exception):
             raise replies.pop()
         return replies[0]

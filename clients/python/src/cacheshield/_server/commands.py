@@ -16,14 +16,14 @@ class Commands:
 
     def read(self, key: str, options: Args) -> Command:
         key = self.prefix + key
-        return Command(key, (b"CACHE.GETLOCK", key, *options))
+        return (key, (b"CACHE.GETLOCK", key, *options))
 
     def guarded_read(self, key: str, name: str, item: WireItem, options: Args) -> Command:
         return self._on("CACHE.GETGUARD", key, self.prefix + name, item, *options)
 
     def batch_read(self, keys: Sequence[str], options: Args) -> Command:
         names = [self.prefix + key for key in keys]
-        return Command(names[0], ("CACHE.MGETLOCK", len(names), *names, *options))
+        return (names[0], ("CACHE.MGETLOCK", len(names), *names, *options))
 
     def read_options(self, call: Call, inbox: bytes, ticket: int | None) -> Args:
         """With no ticket, the caller follows the server's hints."""
@@ -32,14 +32,14 @@ class Commands:
             options += (b"ONELOAD", b"%s:%d" % (inbox, call.began))
         if ticket is None:
             return options
-        left = b"%dms" % (call.remaining() * 1000 + 1)
+        left = b"%dms" % int(call.remaining() * 1000 + 1)
         return (*options, b"DEADLINE", left, b"INBOX", inbox, b"%d" % ticket)
 
     def read_inbox(self, inbox: bytes) -> Args:
         return ("CACHE.INBOX", inbox)
 
     def withdraw(self, key: str, inbox: bytes, tickets: range) -> Command:
-        return Command(self.prefix + key, ("CACHE.WITHDRAW", inbox, tickets.start, len(tickets)))
+        return (self.prefix + key, ("CACHE.WITHDRAW", inbox, tickets.start, len(tickets)))
 
     def peek(self, key: str, fresh: bool) -> Command:
         return self._on("CACHE.GET", key, *[b"FRESH"] * fresh)
@@ -89,7 +89,7 @@ class Commands:
 
     def _on(self, name: str, key: str, *args: bytes | str | float) -> Command:
         key = self.prefix + key
-        return Command(key, (name, key, *args))
+        return (key, (name, key, *args))
 
 
 def _time(seconds: float) -> bytes:

@@ -107,10 +107,10 @@ class Inbox:
 
     async def _send_withdrawals(self, commands: list[Command]) -> None:
         answers = await self._link.send_all(commands, self._config.redis_timeout)
-        for command, answer in zip(commands, answers, strict=True):
-            reader = self._readers.get(self._link.primary(command.key))
+        for (key, args), answer in zip(commands, answers, strict=True):
+            reader = self._readers.get(self._link.primary(key))
             if isinstance(answer, Exception) and reader is not None:
-                reader.owed.append(command.args)
+                reader.owed.append(args)
 
     async def _read(self, reader: _Reader, primary: str, key: str) -> None:
         timeout, read = self._config.redis_timeout, self._commands.read_inbox(self.id)
@@ -123,7 +123,7 @@ class Inbox:
                 deliveries = await send(connection, read, _LONGEST_BLOCK + timeout)
                 for ticket in self.tickets.deliver(deliveries):
                     run = range(ticket, ticket + 1)
-                    reader.owed.append(self._commands.withdraw(key, self.id, run).args)
+                    reader.owed.append(self._commands.withdraw(key, self.id, run)[1])
                 while reader.owed:
                     await send(connection, reader.owed.pop(), timeout)
         except CancelledError:

@@ -11,8 +11,8 @@ from .._runtime import Runtime
 from .commands import Commands
 from .inbox import Inbox, Inboxes
 from .sender import Sender
+from .tickets import KEYS_AT_ONCE
 
-_KEYS_AT_ONCE = 500
 _NOTICE = 0.05
 """The time that an inbox's reader gets to notice that the server has closed it."""
 
@@ -108,9 +108,9 @@ class Reads:
             for key in self._one_a_primary([group[0] for group in groups]):
                 await inbox.open(key, call.remaining())
         batches = [
-            group[at : at + _KEYS_AT_ONCE]
+            group[at : at + KEYS_AT_ONCE]
             for group in groups
-            for at in range(0, len(group), _KEYS_AT_ONCE)
+            for at in range(0, len(group), KEYS_AT_ONCE)
         ]
         commands = [
             self._commands.batch_read(batch, self._options(call, inbox, batch)) for batch in batches

@@ -27,8 +27,9 @@ class Sender:
     async def send(self, command: Command, timeout: float | None = None) -> Any:
         """Raises `UnavailableError` in an outage, or `ShieldTimeoutError` after a short timeout."""
         key, args = command
+        patience = timeout if timeout and timeout < self._timeout else self._timeout
         try:
-            answer = await self._link.send(key, args, min(self._timeout, timeout or self._timeout))
+            answer = await self._link.send(key, args, patience)
         except Exception as error:
             if (explained := self._explain(key, error, timeout)) is error:
                 raise

@@ -1,5 +1,6 @@
 """Brings the answers that an inbox delivers to the calls that hold their tickets."""
 
+import itertools
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 from .._call import WAIT, Call
 from .._runtime import Runtime
 
+KEYS_AT_ONCE = 500
+"""The most in one read. Each read has that many numbers, so issuing them takes no lock."""
 _ASK_AGAIN = (WAIT, None, None, 0)
 
 
@@ -16,22 +19,19 @@ class Tickets:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lock = threading.Lock()
-        self._next = 0
+        self._firsts = itertools.count(0, KEYS_AT_ONCE)
         self._holders: dict[int, tuple[Call, str]] = {}
 
     def issue(self, call: Call, keys: Sequence[str]) -> int:
         """Numbers the keys in order, and returns the first number."""
-        with self._lock:
-            first = self._next
-            for key in keys:
-                self._holders[self._next] = call, key
-                call.tickets[key] = self._next
-                self._next += 1
+        ticket = first = next(self._firsts)
+        for key in keys:
+            self._holders[ticket], call.tickets[key] = (call, key), ticket
+            ticket += 1
         return first
 
     def forget(self, ticket: int) -> None:
-        with self._lock:
-            self._holders.pop(ticket, None)
+        self._holders.pop(ticket, None)
 
     def deliver(self, deliveries: Iterable[tuple[Any, list[int]]]) -> list[int]:
         """Returns the tickets that were granted a lease that nobody awaits."""
@@ -40,16 +40,14 @@ class Tickets:
             for answer, tickets in deliveries:
                 granted = not isinstance(answer, Exception) and answer[2] is not None
                 for ticket in tickets:
-                    if ticket in self._holders:
-                        self._post(ticket, answer, granted)
-                    elif granted:
+                    if not self._post(ticket, answer, granted) and granted:
                         unwanted.append(ticket)
         return unwanted
 
     def lose_all(self) -> None:
         """Has every call ask again, since a redirect can take a ticket to any primary."""
         with self._lock:
-            for ticket, (call, _) in list(self._holders.items()):
+            for ticket, (call, _) in self._holders.copy().items():
                 if ticket not in call.mail:
                     self._post(ticket, _ASK_AGAIN)
 
@@ -78,8 +76,10 @@ class Tickets:
             if answers or not timeout or not await bell.wait(until - call.clock()):
                 return answers
 
-    def _post(self, ticket: int, answer: Any, granted: bool = False) -> None:
-        call, key = self._holders[ticket] if granted else self._holders.pop(ticket)
-        call.mail[ticket] = key, answer
-        if call.bell is not None:
-            call.bell.set()
+    def _post(self, ticket: int, answer: Any, granted: bool = False) -> bool:
+        if holder := self._holders.get(ticket) if granted else self._holders.pop(ticket, None):
+            call, key = holder
+            call.mail[ticket] = key, answer
+            if call.bell is not None:
+                call.bell.set()
+        return holder is not None
