@@ -6,7 +6,8 @@
 import { type Call, type Keys, tick } from "./call.js";
 import type { Codec } from "./codec.js";
 import { OriginFailedError, quoted } from "./errors.js";
-import type { Loaded, Run, Values } from "./run.js";
+import type { Config } from "./policy.js";
+import { type Loaded, Run, type Values } from "./run.js";
 import { LATE, Semaphore, within } from "./timing.js";
 
 /** It is for the callers that began before the tick `asOf`. */
@@ -29,9 +30,9 @@ export class DirectLoads {
   readonly #places: Semaphore[] = [];
   readonly #loads = new WeakMap<Codec, Map<string, SharedLoad>>();
 
-  constructor(private readonly most: number) {}
+  constructor(private readonly config: Config) {}
 
-  async load(call: Call, keys: Keys, start: () => Run): Promise<Values> {
+  async load(call: Call, keys: Keys): Promise<Values> {
     const loads = this.#loads.get(call.policy.codec) ?? new Map<string, SharedLoad>();
     this.#loads.set(call.policy.codec, loads);
     const depth = call.enclosing().length;
@@ -55,7 +56,7 @@ export class DirectLoads {
     let run: Run | undefined;
     let outcome: Outcome | undefined;
     try {
-      run = await this.#start(call, keys[0], depth, start);
+      run = await this.#start(call, keys, depth);
       shared.queued = false;
       const loaded = await run.result();
       outcome = { loaded, asOf: run.began };
@@ -70,14 +71,14 @@ export class DirectLoads {
   }
 
   /** The place is free again when the loader ends or its deadline passes. */
-  async #start(call: Call, key: string, depth: number, start: () => Run): Promise<Run> {
-    const places = this.#places[depth] ?? new Semaphore(this.most);
+  async #start(call: Call, keys: Keys, depth: number): Promise<Run> {
+    const places = this.#places[depth] ?? new Semaphore(this.config.directLoads);
     this.#places[depth] = places;
-    if (!call.remaining()) throw call.expired(key);
-    if (!(await places.take(call.remaining(), call.signal))) throw call.expired(key, true);
+    if (!call.remaining()) throw call.expired(keys[0]);
+    if (!(await places.take(call.remaining(), call.signal))) throw call.expired(keys[0], true);
     // Callers that found Redis down together have arrived by now, and can share this load.
     await new Promise(setImmediate);
-    const run = start();
+    const run = new Run(call, keys, false, this.config.report);
     const free = () => places.release();
     within(run.loaded, call.remaining(), undefined, false).then(free, free);
     return run;

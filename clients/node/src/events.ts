@@ -27,7 +27,7 @@ export interface Logger {
   warn(message: string): unknown;
 }
 
-export type Log = (message: string, error?: unknown) => void;
+type Log = (message: string, error?: unknown) => void;
 
 /** Keeps the logger's failures away from the caller. */
 export function logTo(logger: Logger): Log {

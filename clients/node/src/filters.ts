@@ -4,7 +4,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { BATCH } from "./batches.js";
 import { type Duration, type Forever, lifetime, milliseconds } from "./durations.js";
 import { quoted, ShieldError, ShieldTimeoutError } from "./errors.js";
-import type { Log } from "./events.js";
 import { backgroundWrapper } from "./loading.js";
 import type { Item } from "./options.js";
 import { type Config, count, itemArg, mustBe, refuseUnknown } from "./policy.js";
@@ -50,7 +49,6 @@ export class Filters {
   constructor(
     private readonly store: Store,
     private readonly config: Config,
-    private readonly log: Log,
   ) {}
 
   async add(name: string, items: Items, signal?: AbortSignal): Promise<void> {
@@ -77,7 +75,8 @@ export class Filters {
     const repeat = async () => {
       while (!signal.aborted) {
         await this.#build(name, scan, build, signal).catch((error) => {
-          if (!signal.aborted) this.log(`the build of the filter ${quoted(name)} failed`, error);
+          if (!signal.aborted)
+            this.config.log(`the build of the filter ${quoted(name)} failed`, error);
         });
         await sleep(pause, undefined, { signal, ref: false }).catch(() => {});
       }

@@ -1,9 +1,7 @@
-// Loading keys: under their leases, in the background, or directly while Redis is down.
+// Loading keys under their leases, inside a call or in the background.
 
 import type { Call, Keys } from "./call.js";
-import { DirectLoads } from "./direct.js";
 import { quoted } from "./errors.js";
-import type { Log, Report } from "./events.js";
 import type { LocalTier } from "./local.js";
 import { type Config, DEFAULT_TIMEOUT, LONGEST_LEASE, mustBe } from "./policy.js";
 import { type Loaded, Run, unwrapped, type Values, type Wrapper } from "./run.js";
@@ -11,22 +9,17 @@ import type { Store } from "./store.js";
 
 export class Loading {
   readonly #background = new Set<Promise<unknown>>();
-  readonly #direct: DirectLoads;
 
   constructor(
     private readonly store: Store,
     private readonly local: LocalTier | undefined,
     private readonly config: Config,
-    private readonly report: Report,
-    private readonly log: Log,
-  ) {
-    this.#direct = new DirectLoads(config.directLoads);
-  }
+  ) {}
 
   /** Loads and fills keys whose grants the call holds. */
   async load(call: Call, keys: Keys, wrap?: Wrapper): Promise<Values> {
     call.signal?.throwIfAborted();
-    const run = new Run(call, keys, true, this.report, wrap);
+    const run = new Run(call, keys, true, this.config.report, wrap);
     const loaded = await run.result().catch(async (error) => {
       if (!run.abandoned) await this.store.release(call, keys, "backoff");
       else if (!call.signal?.aborted) this.#overrun(call.handOver(keys, 0), keys, run);
@@ -54,16 +47,12 @@ export class Loading {
     const reload: Promise<Values> = new Promise(setImmediate)
       .then(() => this.load(background, keys, wrap))
       .catch((error): Values => {
-        this.log(`the background load of ${quoted(keys[0])} failed`, error);
+        this.config.log(`the background load of ${quoted(keys[0])} failed`, error);
         return new Map();
       })
       .finally(() => this.#background.delete(reload));
     this.#background.add(reload);
     return reload;
-  }
-
-  loadDirectly(call: Call, keys: Keys): Promise<Values> {
-    return this.#direct.load(call, keys, () => new Run(call, keys, false, this.report));
   }
 
   /** Waits for the background loads that are running. */

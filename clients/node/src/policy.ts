@@ -6,6 +6,7 @@
 import { inspect } from "node:util";
 import { type Codec, json } from "./codec.js";
 import { LONGEST, lifetime, milliseconds } from "./durations.js";
+import { logTo, reporter } from "./events.js";
 import type { Guard, InvalidateOptions, Item, Limit, Options, Settings } from "./options.js";
 
 /** Milliseconds, or a share of the ttl. */
@@ -124,6 +125,7 @@ export function configOf(settings: Settings) {
   policyOf({}, defaults);
   if (typeof prefix !== "string") throw mustBe("prefix", "a string", prefix);
   if (typeof logger?.warn !== "function") throw mustBe("logger", "an object with warn()", logger);
+  const log = logTo(logger);
   return {
     prefix,
     waitConnections: count("waitConnections", waitConnections, 0),
@@ -136,8 +138,8 @@ export function configOf(settings: Settings) {
     localSize: count("localSize", localSize, 0),
     localTtl: milliseconds("localTtl", localTtl, 1),
     aroundBackground: callback("aroundBackground", aroundBackground),
-    onEvent: callback("onEvent", onEvent),
-    logger,
+    report: reporter(callback("onEvent", onEvent), log),
+    log,
     defaults,
   };
 }

@@ -5,10 +5,11 @@
 
 import { settled } from "./batches.js";
 import { type Call, DOWN, type Keys, type Replies, type Reply } from "./call.js";
+import { DirectLoads } from "./direct.js";
 import { originFailed, quoted, UnavailableError } from "./errors.js";
-import type { Log, Report } from "./events.js";
 import type { Loading } from "./loading.js";
 import type { LocalTier } from "./local.js";
+import type { Config } from "./policy.js";
 import type { Values } from "./run.js";
 import { Store } from "./store.js";
 import { LATE, within } from "./timing.js";
@@ -33,25 +34,26 @@ class Round {
   /** With the error to throw if there is nothing to fall back on. */
   readonly failed = new Map<string, () => Error>();
   readonly direct: string[] = [];
-  readonly waiting = new Map<string, Reply>();
   /** To be read again at once. */
   readonly again: string[] = [];
 }
 
 /** The keys that a call waits for. Those that got a hint are read again when the first is due. */
 class Waits {
-  readonly begun = new Set<string>();
+  readonly #begun = new Set<string>();
   readonly hinted: string[] = [];
   due = Infinity;
   /** Whether the latest hint was for a full limit. */
   busy = false;
 
-  add(key: string, { state, ms }: Reply): void {
-    this.begun.add(key);
-    if (state === "pending") return;
-    this.hinted.push(key);
-    this.due = Math.min(this.due, performance.now() + ms);
-    this.busy = state === "busy";
+  /** True the first time for each key. */
+  add(key: string, { state, ms }: Reply): boolean {
+    if (state !== "pending") {
+      this.hinted.push(key);
+      this.due = Math.min(this.due, performance.now() + ms);
+      this.busy = state === "busy";
+    }
+    return this.#begun.size < this.#begun.add(key).size;
   }
 
   takeDue(): string[] {
@@ -62,15 +64,17 @@ class Waits {
 }
 
 export class Reading {
+  readonly #direct: DirectLoads;
+
   constructor(
     private readonly store: Store,
     private readonly loading: Loading,
     private readonly writing: Writing,
     private readonly local: LocalTier | undefined,
-    private readonly redisTimeout: number,
-    private readonly report: Report,
-    private readonly log: Log,
-  ) {}
+    private readonly config: Config,
+  ) {
+    this.#direct = new DirectLoads(config);
+  }
 
   /** As `many`, with a short path for a hit. */
   async one(call: Call, key: string): Promise<unknown> {
@@ -81,7 +85,7 @@ export class Reading {
     if (reply.state === "hit" && !reply.token) {
       try {
         const value = call.decode(reply.data);
-        this.report("hit", key);
+        this.config.report("hit", key);
         return value;
       } catch {
         // The loop deals with a value that can't be read.
@@ -105,7 +109,7 @@ export class Reading {
     if (!isServed(reply) || call.isTooOld(reply)) return undefined;
     const value = this.#decode(call, key, reply);
     if (value === UNREADABLE) return undefined;
-    this.report(reply.state, key);
+    this.config.report(reply.state, key);
     this.local?.keep(key, reply, sent);
     return value;
   }
@@ -119,7 +123,7 @@ export class Reading {
       this.local?.forget(key);
       return false;
     }
-    this.report("local_hit", key);
+    this.config.report("local_hit", key);
     return true;
   }
 
@@ -132,11 +136,7 @@ export class Reading {
     try {
       for (;;) {
         if (isSome(unread)) await this.#read(call, unread, replies);
-        const round = this.#sort(call, replies, sent, values);
-        for (const [key, reply] of round.waiting) {
-          if (!waits.begun.has(key)) this.report("wait", key);
-          waits.add(key, reply);
-        }
+        const round = this.#sort(call, replies, sent, values, waits);
         await this.#discard(call, round, discarded);
         await this.#act(call, round, values);
         if (values.size === wanted) return values;
@@ -165,7 +165,7 @@ export class Reading {
     }
     // Only the server's answer at the deadline tells a full limit from a slow load.
     const awaitsVerdict = call.limit && !isSome(waits.hinted);
-    const grace = awaitsVerdict ? Math.min(this.redisTimeout, call.policy.timeout) : 0;
+    const grace = awaitsVerdict ? Math.min(this.config.redisTimeout, call.policy.timeout) : 0;
     const end = call.deadline + grace;
     const replies = await this.store.wait(call, Math.min(waits.due, end) - performance.now());
     return replies.size > 0 || performance.now() < end ? replies : undefined;
@@ -187,13 +187,13 @@ export class Reading {
     try {
       return call.decode(reply.data);
     } catch (error) {
-      this.report("unreadable", key, error);
+      this.config.report("unreadable", key, error);
       return UNREADABLE;
     }
   }
 
   /** Adds to `values` the replies that can be served as they are, and sorts the rest. */
-  #sort(call: Call, replies: Replies, sent: number, values: Values): Round {
+  #sort(call: Call, replies: Replies, sent: number, values: Values, waits: Waits): Round {
     const round = new Round();
     for (const [key, reply] of replies) {
       if (call.isTooOld(reply)) {
@@ -205,7 +205,7 @@ export class Reading {
         if (value === UNREADABLE) round.unreadable.set(key, reply.data as Buffer);
         else if (reply.token) round.old.set(key, { state: reply.state, value });
         else {
-          this.report(reply.state, key);
+          this.config.report(reply.state, key);
           values.set(key, value);
           this.local?.keep(key, reply, sent);
         }
@@ -213,7 +213,7 @@ export class Reading {
       else if (reply.state === "down") round.direct.push(key);
       else if (reply.state === "failed") round.failed.set(key, () => originFailed(key, reply.ms));
       else if (reply.state === "refused") round.failed.set(key, () => call.expired(key, true));
-      else round.waiting.set(key, reply);
+      else if (waits.add(key, reply)) this.config.report("wait", key);
     }
     return round;
   }
@@ -258,7 +258,7 @@ export class Reading {
     }
     for (const [key, { state, value }] of round.old) {
       if (values.has(key)) continue;
-      this.report(state, key);
+      this.config.report(state, key);
       values.set(key, value);
     }
 
@@ -266,7 +266,7 @@ export class Reading {
     if (failure) await this.#fallBack(call, [...round.failed.keys()], failure(), values);
     const { direct } = round;
     if (isSome(direct)) {
-      await this.#load(call, direct, direct, this.loading.loadDirectly(call, direct), values);
+      await this.#load(call, direct, direct, this.#direct.load(call, direct), values);
     }
   }
 
@@ -274,7 +274,7 @@ export class Reading {
   async #screen(call: Call, missed: string[], values: Values): Promise<string[]> {
     if (!call.policy.guard || !isSome(missed)) return missed;
     const fills = (await this.store.rejected(call, missed)).map((key) => {
-      this.report("null", key);
+      this.config.report("null", key);
       values.set(key, null);
       return this.store.fill(call, key, { data: null });
     });
@@ -294,7 +294,7 @@ export class Reading {
       for (const each of await load) values.set(...each);
     } catch (error) {
       await this.#fallBack(call, needed, error, values);
-      this.log(`the load of ${quoted(keys[0])} failed, so the old value was served`, error);
+      this.config.log(`the load of ${quoted(keys[0])} failed, so the old value was served`, error);
     }
   }
 
@@ -314,7 +314,7 @@ export class Reading {
       return { key, state: reply.state, value };
     });
     for (const { key, state, value } of await settled(finds)) {
-      this.report(state, key);
+      this.config.report(state, key);
       values.set(key, value);
     }
   }

@@ -4,7 +4,6 @@ import { type Cached, cached, type Template } from "./cached.js";
 import { type AnyLoader, Call, type LoadContext, type Replies, type Reply } from "./call.js";
 import { encode, entryOf } from "./entries.js";
 import { LimitFullError, originFailed, quoted } from "./errors.js";
-import { logTo, reporter } from "./events.js";
 import {
   Filters,
   type Items,
@@ -63,27 +62,16 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
 
   constructor(client: RedisClient | Store, settings: Settings & Traits<SC, SM, SG> = {}) {
     const config = configOf(settings);
-    const log = logTo(config.logger);
-    const report = reporter(config.onEvent, log);
-    const store =
-      client instanceof Store ? client : new RedisStore(driverOf(client), config, report);
-    const { localSize, localTtl, redisTimeout } = config;
+    const store = client instanceof Store ? client : new RedisStore(driverOf(client), config);
+    const { localSize, localTtl } = config;
     const local = localSize ? new LocalTier(localSize, localTtl, store.clock) : undefined;
     this.#defaults = config.defaults;
     this.#store = store;
     this.#local = local;
-    this.#loading = new Loading(store, local, config, report, log);
-    this.#writing = new Writing(store, local, config.pendingInvalidations, log);
-    this.#reading = new Reading(
-      store,
-      this.#loading,
-      this.#writing,
-      local,
-      redisTimeout,
-      report,
-      log,
-    );
-    this.#filters = new Filters(store, config, log);
+    this.#loading = new Loading(store, local, config);
+    this.#writing = new Writing(store, local, config);
+    this.#reading = new Reading(store, this.#loading, this.#writing, local, config);
+    this.#filters = new Filters(store, config);
   }
 
   /** The key's value, loaded by one caller in the fleet if it isn't cached. */

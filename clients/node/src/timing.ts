@@ -3,6 +3,23 @@ export const LATE = Symbol("late");
 
 export const LONGEST_TIMER = 2 ** 31 - 1;
 
+const watchers = new WeakMap<AbortSignal, Set<() => void>>();
+
+/** A signal gets one listener, since each costs a walk over the others, and a batch has thousands. */
+function watch(signal: AbortSignal, action: () => void): () => void {
+  const actions = watchers.get(signal) ?? new Set();
+  watchers.set(signal, actions.add(action));
+  signal.addEventListener("abort", alert);
+  return () => {
+    actions.delete(action);
+    if (actions.size === 0) signal.removeEventListener("abort", alert);
+  };
+}
+
+function alert({ target }: Event): void {
+  for (const action of watchers.get(target as AbortSignal) ?? []) action();
+}
+
 /**
  * Settles as `promise` does, unless `ms` pass or `signal` aborts first.
  *
@@ -18,7 +35,7 @@ export function within<T>(
   return new Promise((resolve, reject) => {
     const end = () => {
       clearTimeout(timer);
-      signal?.removeEventListener("abort", abort);
+      unwatch?.();
     };
     const pass = (result: T | typeof LATE) => {
       end();
@@ -35,9 +52,9 @@ export function within<T>(
       if (!ref) timer.unref();
     }, half);
     if (!ref) timer.unref();
+    const unwatch = signal && watch(signal, abort);
     promise.then(pass, fail);
     if (signal?.aborted) abort();
-    else signal?.addEventListener("abort", abort);
   });
 }
 

@@ -2,9 +2,8 @@
 
 import { BATCH, grouped } from "./batches.js";
 import { messageOf, quoted, UnavailableError } from "./errors.js";
-import type { Log } from "./events.js";
 import type { LocalTier } from "./local.js";
-import type { Invalidation, Policy } from "./policy.js";
+import type { Config, Invalidation, Policy } from "./policy.js";
 import type { Entry, Store } from "./store.js";
 
 /** Between rounds of retries, in milliseconds. */
@@ -28,8 +27,7 @@ export class Writing {
   constructor(
     private readonly store: Store,
     private readonly local: LocalTier | undefined,
-    private readonly most: number,
-    private readonly log: Log,
+    private readonly config: Config,
   ) {}
 
   /** Whether the server may still hold a value that this process has invalidated. */
@@ -80,7 +78,7 @@ export class Writing {
     if (keys.length === 0) return;
     const names = keys.slice(0, NAMED).map((key) => quoted(key));
     if (keys.length > NAMED) names.push(`and ${keys.length - NAMED} more`);
-    this.log(`closed with invalidations that never reached Redis: ${names.join(", ")}`);
+    this.config.log(`closed with invalidations that never reached Redis: ${names.join(", ")}`);
   }
 
   /** Queues the keys that fit, and returns the error that says what will happen. */
@@ -89,7 +87,7 @@ export class Writing {
     const owed = { staleUntil: performance.now() + how.stale, hold: how.hold };
     for (const key of keys) {
       const earlier = this.#pending.get(key);
-      if (!earlier && this.#pending.size >= this.most) dropped++;
+      if (!earlier && this.#pending.size >= this.config.pendingInvalidations) dropped++;
       else this.#pending.set(key, stricter(owed, earlier ?? owed));
     }
     this.#plan();
@@ -135,7 +133,7 @@ export class Writing {
       if (!messageOf(error).includes("WRONGTYPE")) {
         const refusal = messageOf(error);
         if (refusal !== this.#lastRefusal) {
-          this.log(`Redis refuses the retried invalidation of ${quoted(key)}`, error);
+          this.config.log(`Redis refuses the retried invalidation of ${quoted(key)}`, error);
         }
         this.#lastRefusal = refusal;
         return true;

@@ -41,8 +41,3 @@ export interface Driver {
 export type Listener = (error: unknown) => void;
 
 export const ignore = () => {};
-
-export function onAbort(signal: AbortSignal, action: () => void): void {
-  if (signal.aborted) action();
-  else signal.addEventListener("abort", action, { once: true });
-}

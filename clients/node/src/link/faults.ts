@@ -99,15 +99,12 @@ export class Diagnosis {
     const last = this.#probes.get(address);
     const now = performance.now();
     if (last && now < last.staleAt) return last;
-    for (const [each, { staleAt }] of this.#probes) {
-      if (staleAt + PROBE_LIFE < now) this.#probes.delete(each);
-    }
     const life = new AbortController();
     const probe: Probe = {
       began: now,
       life,
       staleAt: Infinity,
-      mistake: this.#probes.get(address)?.mistake,
+      mistake: last?.mistake,
       ended: this.#examine(key, life.signal).then((mistake) => {
         probe.mistake = mistake;
         probe.staleAt = performance.now() + FINDING_LIFE;

@@ -1,9 +1,9 @@
 // ioredis: `Redis`, which also serves Sentinel, and `Cluster`.
 
-import type { EventEmitter } from "node:events";
+import { addAbortListener, type EventEmitter } from "node:events";
 import slotOf from "cluster-key-slot";
 import { messageOf } from "../errors.js";
-import { type Arg, type Command, type Driver, ignore, onAbort, type Wire } from "./driver.js";
+import { type Arg, type Command, type Driver, ignore, type Wire } from "./driver.js";
 
 type Method = (this: Common, ...args: Arg[]) => Promise<unknown>;
 
@@ -71,7 +71,7 @@ function wireLike(model: Redis, call: Call, signal: AbortSignal): Wire {
     disconnectTimeout: 0,
   });
   copy.on("error", ignore).on("connect", () => copy.stream.unref());
-  onAbort(signal, () => copy.disconnect());
+  addAbortListener(signal, () => copy.disconnect());
   return (command) => call(copy, command);
 }
 
@@ -151,7 +151,7 @@ function cluster(client: Cluster, call: Call) {
         enableReadyCheck: false,
       });
       copy.on("error", ignore).on("node error", heard);
-      onAbort(signal, () => copy.disconnect());
+      addAbortListener(signal, () => copy.disconnect());
       await copy.connect();
       if (client.options.enableReadyCheck) await call(copy, ["CLUSTER", "INFO"]);
       return undefined;

@@ -1,16 +1,8 @@
 // node-redis: a client, a pool, a cluster and a sentinel.
 
-import { type EventEmitter, errorMonitor, once } from "node:events";
+import { addAbortListener, type EventEmitter, errorMonitor, once } from "node:events";
 import slotOf from "cluster-key-slot";
-import {
-  type Arg,
-  type Driver,
-  ignore,
-  type Listener,
-  type Open,
-  onAbort,
-  type Wire,
-} from "./driver.js";
+import { type Arg, type Driver, ignore, type Listener, type Open, type Wire } from "./driver.js";
 
 interface Common extends EventEmitter {
   isOpen: boolean;
@@ -95,7 +87,7 @@ async function connect(copy: Common, signal: AbortSignal, heard: Listener = igno
   copy.on("error", heard);
   const ready = copy.connect();
   const destroy = async () => void (await copy.destroy());
-  onAbort(signal, () => {
+  addAbortListener(signal, () => {
     // A client that is destroyed while it connects can finish connecting all the same.
     for (const moment of [Promise.resolve(), ready]) moment.then(destroy).catch(ignore);
   });
@@ -117,7 +109,7 @@ async function wireLike(model: Client, signal: AbortSignal): Promise<Wire> {
 function overhear(client: Common, signal: AbortSignal, heard: Listener): void {
   const fromNode = ({ error }: { error: unknown }) => heard(error);
   client.on(errorMonitor, heard).on("client-error", fromNode);
-  onAbort(signal, () => client.off(errorMonitor, heard).off("client-error", fromNode));
+  addAbortListener(signal, () => client.off(errorMonitor, heard).off("client-error", fromNode));
 }
 
 function single(client: Client) {

@@ -9,11 +9,8 @@ import * as commands from "./commands.js";
 import type { Server } from "./server.js";
 import type { Tickets } from "./tickets.js";
 
-// In milliseconds.
-/** The longest that the server blocks a read of the inbox. */
+/** The longest that the server blocks a read of the inbox, in milliseconds. */
 const LONGEST_BLOCK = 2000;
-/** An inbox that breaks twice within this time isn't opened again at once. */
-const FLAPPING = 100;
 
 export class Inbox {
   readonly life = new AbortController();
@@ -25,7 +22,8 @@ export class Inboxes {
   readonly #inboxes = new Map<string, Inbox>();
   /** The primaries whose inbox has failed, and when to try each again. */
   readonly #retryAt = new Map<string, number>();
-  readonly #brokeAt = new Map<string, number>();
+  /** The primaries whose inbox has broken, and not answered since. A second break is a failure. */
+  readonly #broken = new Set<string>();
   #enabled: boolean;
 
   constructor(
@@ -39,6 +37,14 @@ export class Inboxes {
   isUsable(key: string): boolean {
     if (!this.#enabled || this.#retryAt.size === 0) return this.#enabled;
     return performance.now() >= (this.#retryAt.get(this.server.primary(key)) ?? 0);
+  }
+
+  /** Whether the server may still hold, for the key's primary, an inbox that nobody reads. */
+  mayLinger(key: string): boolean {
+    if (this.#broken.size === 0) return false;
+    const primary = this.server.primary(key);
+    const inbox = this.#inboxes.get(primary);
+    return this.#broken.has(primary) && (!inbox || inbox.opening !== undefined);
   }
 
   /** The open inbox of the key's primary, if it can be had in half of the call's time. */
@@ -66,6 +72,7 @@ export class Inboxes {
     const { driver } = this.server;
     this.#inboxes.get(primary)?.life.abort();
     this.#inboxes.delete(primary);
+    this.#broken.add(primary);
     if (this.#inboxes.size === 0) driver.client.off(driver.endEvent, this.#dropAll);
     this.tickets.lose(primary);
   }
@@ -88,9 +95,7 @@ export class Inboxes {
 
     const fail = (error: unknown) => {
       if (signal.aborted) return;
-      const flaps = performance.now() - (this.#brokeAt.get(primary) ?? -Infinity) < FLAPPING;
-      this.#brokeAt.set(primary, performance.now());
-      if (inbox.opening || flaps) this.#rest(key, primary, error);
+      if (inbox.opening || this.#broken.has(primary)) this.#rest(key, primary, error);
       this.drop(primary);
     };
     inbox.opening = this.#inTime(this.#connect(key, signal), 0, signal).then((wire) => {
@@ -111,6 +116,7 @@ export class Inboxes {
     while (!this.server.driver.isClosed()) {
       const answer = await this.#inTime(wire(commands.inbox(inboxId)), LONGEST_BLOCK, signal);
       this.#retryAt.delete(primary);
+      this.#broken.delete(primary);
       for (const [reply, numbers] of commands.parseDeliveries(answer)) {
         for (const number of numbers) {
           const unwanted = !this.tickets.deliver(number, reply);
@@ -130,7 +136,7 @@ export class Inboxes {
 
   /** Reads follow the server's hints for a while. Only the first failure in a row is reported. */
   #rest(key: string, primary: string, error: unknown): void {
-    if (!this.#retryAt.has(primary)) this.server.report("redis_error", key, error);
+    if (!this.#retryAt.has(primary)) this.server.config.report("redis_error", key, error);
     this.#retryAt.set(primary, performance.now() + this.server.config.breakerCooldown);
   }
 }

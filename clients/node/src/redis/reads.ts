@@ -44,6 +44,7 @@ export class Reads {
   /** `inbox` is `true` for one that may or may not be open. */
   async #send(call: Call, keys: Keys, replies: Replies, inbox: Inbox | boolean): Promise<void> {
     const tickets = inbox ? keys.map((key) => this.tickets.issue(key)) : [];
+    const doubtful = this.inboxes.mayLinger(keys[0]);
     let answer: unknown;
     try {
       answer = await this.server.send(keys[0], this.#spell(call, keys, tickets[0]), call);
@@ -58,9 +59,13 @@ export class Reads {
     keys.forEach((key, at) => {
       const fields = call.kind === "batch" ? (answer as unknown[])[at] : answer;
       // One key's error in a batch is that key's alone.
-      if (fields instanceof Error) this.server.report("redis_error", key, fields);
+      if (fields instanceof Error) this.server.config.report("redis_error", key, fields);
       const reply = commands.parseReply(fields);
       const ticket = tickets[at];
+      if (ticket && doubtful && reply.state === "pending") {
+        this.tickets.withdraw([ticket]);
+        reply.state = "noinbox";
+      }
       const outcome = ticket ? this.tickets.answer(call, ticket, reply) : call.accept(key, reply);
       if (outcome.state === "noinbox") unserved.push(key);
       else replies.set(key, outcome);

@@ -3,7 +3,6 @@
 import slotOf from "cluster-key-slot";
 import type { Call } from "../call.js";
 import { messageOf, quoted, ShieldTimeoutError, UnavailableError } from "../errors.js";
-import type { Report } from "../events.js";
 import { type Arg, type Command, type Driver, ignore } from "../link/driver.js";
 import { Diagnosis, isClientTimeout, isUnwritable } from "../link/faults.js";
 import type { Config } from "../policy.js";
@@ -18,7 +17,6 @@ export class Server {
   constructor(
     readonly driver: Driver,
     readonly config: Config,
-    readonly report: Report,
   ) {
     this.diagnosis = new Diagnosis(driver);
   }
@@ -87,7 +85,7 @@ export class Server {
       }
       this.diagnosis.worked = true;
       breaker.heard(sent);
-      if (breaker.succeeded()) this.report("breaker_closed", key);
+      if (breaker.succeeded()) this.config.report("breaker_closed", key);
       return answer;
     } catch (error) {
       call?.signal?.throwIfAborted();
@@ -111,10 +109,10 @@ export class Server {
   async #explain(key: string, cause: unknown, patience: number): Promise<unknown> {
     const mistake = await this.diagnosis.mistakeBehind(cause, this.prefixed(key), patience);
     if (!mistake && cause instanceof ShieldTimeoutError) return cause;
-    this.report("redis_error", key, mistake ?? cause);
+    this.config.report("redis_error", key, mistake ?? cause);
     if (mistake) return mistake;
     const opens = !isUnwritable(cause) && this.#breakerOf(key).failed();
-    if (opens) this.report("breaker_open", key, cause);
+    if (opens) this.config.report("breaker_open", key, cause);
     return new UnavailableError(`Redis is unavailable: ${messageOf(cause)}`, { cause });
   }
 }

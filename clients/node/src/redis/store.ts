@@ -1,7 +1,6 @@
 import { grouped } from "../batches.js";
 import type { Call, Grant, Keys, Replies, Reply } from "../call.js";
 import { UnavailableError } from "../errors.js";
-import type { Report } from "../events.js";
 import type { Driver } from "../link/driver.js";
 import { isUnwritable } from "../link/faults.js";
 import { type Config, guardedItem, type Invalidation, type Policy } from "../policy.js";
@@ -22,11 +21,11 @@ export class RedisStore extends Store {
   readonly #inboxes: Inboxes;
   readonly #reads: Reads;
 
-  constructor(driver: Driver, config: Config, report: Report) {
+  constructor(driver: Driver, config: Config) {
     super();
     this.client = driver.client;
     this.prefix = config.prefix;
-    this.#server = new Server(driver, config, report);
+    this.#server = new Server(driver, config);
     this.#tickets = new Tickets(this.#server);
     this.#inboxes = new Inboxes(this.#server, this.#tickets);
     this.#reads = new Reads(this.#server, this.#tickets, this.#inboxes);
@@ -61,9 +60,9 @@ export class RedisStore extends Store {
       const ms = await this.#server.run(commands.fill, key, entry, call.policy, token);
       call.grants.delete(key);
       if (ticket !== undefined) this.#tickets.forget(ticket);
-      if (Number(ms) === 0) this.#server.report("fill_refused", key);
+      if (Number(ms) === 0) this.#server.config.report("fill_refused", key);
     } catch (error) {
-      this.#server.report("fill_refused", key, error);
+      this.#server.config.report("fill_refused", key, error);
       const passed = this.release(call, [key], "pass");
       // The caller shouldn't wait a second time for a server that is down.
       if (!isOutage(error)) await passed;
