@@ -59,6 +59,10 @@ impl Host {
         self.0.pid()
     }
 
+    pub fn connect(&self) -> rig::Conn {
+        self.0.connect()
+    }
+
     pub fn wire(&self) -> Result<Wire> {
         Wire::connect(self.0.port())
     }

@@ -2,6 +2,7 @@
 
 mod case;
 mod host;
+mod inbox;
 mod job;
 mod lua;
 mod memcached;
@@ -9,6 +10,7 @@ mod profile;
 mod report;
 mod scenarios;
 mod stats;
+mod traffic;
 mod wire;
 
 use std::fs;

@@ -6,8 +6,12 @@ mod fill;
 mod filter;
 mod growth;
 mod hit;
+mod inbox;
 mod memory;
 mod origin;
+mod overload;
+mod queue;
+mod stalls;
 mod takeover;
 mod wake;
 
@@ -37,6 +41,14 @@ pub enum Scenario {
     Wake,
     /// From a holder's death until the next load
     Takeover,
+    /// Waits in a limit's line, beside an ideal queue
+    Queue,
+    /// A limit at three times its capacity, with deadlines
+    Overload,
+    /// 10,000 waits on one inbox, and the death of its process
+    Inbox,
+    /// The longest stall among a million leases
+    Stalls,
     /// Memory a key
     Memory,
     /// Costs among many leases and waiters
@@ -58,6 +70,10 @@ impl Scenario {
             Self::Batch => batch::run,
             Self::Wake => wake::run,
             Self::Takeover => takeover::run,
+            Self::Queue => queue::run,
+            Self::Overload => overload::run,
+            Self::Inbox => inbox::run,
+            Self::Stalls => stalls::run,
             Self::Memory => memory::run,
             Self::Growth => growth::run,
             Self::Filter => filter::run,
