@@ -140,6 +140,8 @@ impl Line {
     /// Whether the line has room for a new caller, and would leave it time for its load.
     pub fn reaches(&mut self, need: &Need, now: Instant) -> bool {
         let turn = match self.claims.get(&need.party) {
+            // A batch that is in the line must be there whole.
+            Some(_) if matches!(need.party, Party::Batch(_)) => return true,
             Some(claim) => claim.expected_at.max(now),
             None if self.claims.len() >= LONGEST_LINE => return false,
             None => self.next_turn(need, now),
