@@ -1,6 +1,7 @@
 // One call in progress, and the replies that it gets.
 
 import { AsyncLocalStorage } from "node:async_hooks";
+import { performance } from "node:perf_hooks";
 import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "./errors.js";
 import type { Limit } from "./options.js";
 import type { Policy } from "./policy.js";
@@ -91,9 +92,12 @@ export class Call {
     // The outer load's result is stored as fresh, so it must not be built from a stale value.
     this.fresh = policy.fresh || this.outer !== undefined;
     const { limit } = policy;
-    const shares = ({ call, place }: Load) =>
-      place === limit?.name && call.keyspace.client === keyspace.client;
-    this.limit = limit && this.enclosing().some(shares) ? undefined : limit;
+    this.limit = limit && this.#runsInPlace(limit.name) ? undefined : limit;
+  }
+
+  #runsInPlace(name: string): boolean {
+    const { client } = this.keyspace;
+    return this.enclosing().some((at) => at.place === name && at.call.keyspace.client === client);
   }
 
   /** The running loaders that the call is inside. */

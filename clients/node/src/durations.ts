@@ -1,5 +1,4 @@
 import { inspect } from "node:util";
-import { LRUCache } from "lru-cache";
 import timestring from "timestring";
 
 type Unit = "ms" | "s" | "m" | "h" | "d" | "S" | "H" | "D";
@@ -15,7 +14,8 @@ export const LONGEST = { ms: 3650 * 86_400_000, text: "3650d" };
 const SHAPE = /^\s*(\d+(\.\d+)?\s*[a-z]+\s*)+$/i;
 
 /** Every call names its durations again, hits included. */
-const parsed = new LRUCache<string, number>({ max: 1000 });
+const parsed = new Map<unknown, number>();
+const MOST_PARSED = 1000;
 
 function parse(name: string, value: unknown): number {
   if (typeof value !== "string" || !SHAPE.test(value)) {
@@ -26,6 +26,7 @@ function parse(name: string, value: unknown): number {
   }
   try {
     const ms = timestring(value, "ms");
+    if (parsed.size === MOST_PARSED) parsed.clear();
     parsed.set(value, ms);
     return ms;
   } catch (cause) {
@@ -34,7 +35,7 @@ function parse(name: string, value: unknown): number {
 }
 
 export function milliseconds(name: string, value: unknown, least = 0, most = LONGEST): number {
-  const ms = value === 0 ? 0 : (parsed.get(value as string) ?? parse(name, value));
+  const ms = value === 0 ? 0 : (parsed.get(value) ?? parse(name, value));
   if (ms < least || ms > most.ms) {
     throw new RangeError(`${name} must be from ${least}ms to ${most.text}, not ${inspect(value)}`);
   }
@@ -43,6 +44,6 @@ export function milliseconds(name: string, value: unknown, least = 0, most = LON
 
 /** Like `milliseconds`, with `Infinity` for "forever". */
 export function lifetime(name: string, value: unknown, least = 0): number {
-  const forever = typeof value === "string" && /^\s*forever\s*$/i.test(value);
+  const forever = typeof value === "string" && !parsed.has(value) && /^\s*forever\s*$/i.test(value);
   return forever ? Infinity : milliseconds(name, value, least);
 }

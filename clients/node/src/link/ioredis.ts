@@ -52,7 +52,8 @@ function caller(client: Common): Call {
   return (target, command) => {
     let method = methods.get(command[0]);
     if (!method) {
-      method = client.createBuiltinCommand(command[0]).buffer;
+      // ioredis lowers the name several times a command, which costs less if it is lower already.
+      method = client.createBuiltinCommand(command[0].toLowerCase()).buffer;
       methods.set(command[0], method);
     }
     return method.apply(target, command.slice(1));

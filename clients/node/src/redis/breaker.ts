@@ -1,3 +1,5 @@
+import { performance } from "node:perf_hooks";
+
 /**
  * One primary's circuit breaker. It opens after `threshold` failures in a row, then admits one probe
  * every `cooldown` ms.

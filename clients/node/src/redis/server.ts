@@ -1,5 +1,6 @@
 // Commands on the user's client. None of them blocks, so none holds up a hit or a fill.
 
+import { performance } from "node:perf_hooks";
 import slotOf from "cluster-key-slot";
 import type { Call } from "../call.js";
 import { messageOf, quoted, ShieldTimeoutError, UnavailableError } from "../errors.js";
