@@ -163,7 +163,7 @@ def killed(command: list[Any], redis: Standalone) -> Figures:
         redis.reset()
         with calling(command, redis, [(0, 60)]) as caller, ThreadPoolExecutor() as threads:
             eventually("it holds the lease", lambda: redis.stat("leases"))
-            waiter = threads.submit(redis, "CACHE.GETLOCK", "0", "WAIT", "4s")
+            waiter = threads.submit(redis.wait_for, "0")
             redis.await_waiters(1)
             began = time.monotonic()
             caller.kill()

@@ -244,6 +244,13 @@ class Standalone:
         self("CACHE.SETJ", key, text, "1ms", "JITTER", 0, "STALE", left)
         eventually(f"{key} is stale", lambda: self.describe(key)["state"] == "stale")
 
+    def wait_for(self, key: str) -> list[Any]:
+        """A blocking read, on a new connection, since one that has taken a lease never blocks."""
+        with redis.Redis(
+            HOST, self.owner(key).port, decode_responses=True, socket_timeout=None
+        ) as client:
+            return client.execute_command("CACHE.GETLOCK", key, "WAIT", f"{PATIENCE}s")
+
     def await_waiters(self, count: int) -> None:
         eventually(f"{count} reads are waiting", lambda: self.stat("waiters") == count)
 

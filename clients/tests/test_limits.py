@@ -26,7 +26,7 @@ def test_a_queued_call_costs_a_read_a_delivery_and_a_fill(
     assert call.value == 1
     sent = redis.commands() - before
     # The inbox is also read every two seconds, whether or not anybody waits.
-    assert sent.pop("CACHE.INBOX") <= 2 + (time.monotonic() - began)
+    assert sent.pop("CACHE.INBOX", 0) <= 2 + (time.monotonic() - began)
     assert sent == {"CACHE.GETLOCK": 1, "CACHE.SETJ": 1, "CACHE.SETNULL": 1}
 
 

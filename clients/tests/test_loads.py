@@ -42,7 +42,7 @@ def test_cancellation_releases_the_lease_without_a_backoff(app: App, redis: Stan
     app.next_load()
     call.cancel()
     assert call.error == "Cancelled"
-    assert (redis("CACHE.GETLOCK", "k", "WAIT", "4s")[0], redis.stat("backoffs")) == ("miss", 0)
+    assert (redis.wait_for("k")[0], redis.stat("backoffs")) == ("miss", 0)
 
 
 def test_a_hung_load_loses_its_lease_after_its_deadline(start: Start) -> None:

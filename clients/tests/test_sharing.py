@@ -51,7 +51,7 @@ def test_a_promoted_waiter_that_is_cancelled_fails_nobody(start: Start, redis: S
     redis("CACHE.RELEASE", "k", token)
     app.next_load()
     with ThreadPoolExecutor() as threads:
-        raw = threads.submit(redis, "CACHE.GETLOCK", "k", "WAIT", "20s")
+        raw = threads.submit(redis.wait_for, "k")
         redis.await_waiters(1)
         promoted.cancel()
         state, _, next_token, _ = raw.result()
