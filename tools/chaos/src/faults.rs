@@ -17,6 +17,7 @@ impl Fault {
         match self {
             Self::MoveSlotByKey => fleet.cluster().is_some(),
             Self::MoveSlotAtomically => fleet.cluster().is_some_and(Cluster::has_atomic_moves),
+            Self::AddShard => fleet.can_grow(),
             Self::SwapDb => fleet.cluster().is_none(),
             _ => true,
         }
@@ -56,15 +57,24 @@ impl Fault {
                 let cluster = fleet.cluster().expect("slots move only in a cluster");
                 let others: Vec<_> =
                     cluster.primaries().into_iter().filter(|&n| n != shard.primary).collect();
-                let (slot, to) = (cluster.slot(target.to_string()), others[usize::from(coin)]);
+                let (slot, to) =
+                    (cluster.slot(target.to_string()), *others.choose(rng).expect("other shards"));
                 if self == Self::MoveSlotAtomically {
                     cluster.move_slot_atomically(slot, to);
                 } else {
-                    let from = cluster.begin_move(slot, to);
-                    sleep(spell / 2);
-                    cluster.migrate_keys(slot, from, to);
-                    sleep(spell / 2);
-                    cluster.finish_move(slot, from, to);
+                    move_by_key(cluster, slot, to, spell);
+                }
+                Effect::Handover
+            }
+            Self::AddShard => {
+                let to = fleet.grow();
+                let cluster = fleet.cluster().expect("only a cluster grows");
+                // All through its first import, the new primary serves keys but is in no slot map.
+                move_by_key(cluster, cluster.slot(target.to_string()), to, spell + Duration::from_secs(2));
+                // No later fault moves this slot, so the shard never ends up empty and is never made a replica.
+                cluster.move_slot(cluster.slot("unused"), to);
+                if cluster.has_atomic_moves() {
+                    cluster.move_slot_atomically(cluster.slot(Key(target.0 + 1).to_string()), to);
                 }
                 Effect::Handover
             }
@@ -110,6 +120,15 @@ impl Fault {
             }
         }
     }
+}
+
+/// Stays for half of `spell` on each side of sending the keys.
+fn move_by_key(cluster: &Cluster, slot: u16, to: usize, spell: Duration) {
+    let from = cluster.begin_move(slot, to);
+    sleep(spell / 2);
+    cluster.migrate_keys(slot, from, to);
+    sleep(spell / 2);
+    cluster.finish_move(slot, from, to);
 }
 
 /// Leaves the server a little room, and writes several times that much into `beside`'s slot.

@@ -6,8 +6,9 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rig::{Builder, Cluster, Reply, Sentinel, Server, eventually};
+use rig::{Builder, Cluster, Port, Reply, Sentinel, Server, eventually};
 
+use crate::growth;
 use crate::history::Key;
 use crate::plan::{Plan, Topology};
 use crate::world::Directory;
@@ -20,7 +21,7 @@ const CONFIG: &str = "appendonly yes
 
 pub enum Fleet {
     Watched { nodes: Vec<Server>, sentinel: Box<Sentinel>, recipe: Builder },
-    Sharded(Cluster),
+    Sharded { cluster: Cluster, recipe: Builder, spare_buses: [Port; 2], has_grown: bool },
 }
 
 /// Indices into [`Fleet::nodes`].
@@ -34,7 +35,10 @@ impl Fleet {
     pub fn start(plan: &Plan) -> Self {
         let recipe = Server::builder().binary(&plan.server).config(CONFIG);
         let fleet = match plan.topology {
-            Topology::Cluster => Self::Sharded(Cluster::start(&recipe, 1)),
+            Topology::Cluster => {
+                let (cluster, spare_buses) = (Cluster::start(&recipe, 1), [Port::reserve(), Port::reserve()]);
+                Self::Sharded { cluster, recipe, spare_buses, has_grown: false }
+            }
             Topology::Sentinel => {
                 let primary = recipe.start();
                 let replica = primary.replica();
@@ -49,26 +53,41 @@ impl Fleet {
     }
 
     pub fn nodes(&self) -> &[Server] {
-        let (Self::Watched { nodes, .. } | Self::Sharded(Cluster { nodes, .. })) = self;
+        let (Self::Watched { nodes, .. } | Self::Sharded { cluster: Cluster { nodes, .. }, .. }) = self;
         nodes
     }
 
     fn node_mut(&mut self, node: usize) -> &mut Server {
-        let (Self::Watched { nodes, .. } | Self::Sharded(Cluster { nodes, .. })) = self;
+        let (Self::Watched { nodes, .. } | Self::Sharded { cluster: Cluster { nodes, .. }, .. }) = self;
         &mut nodes[node]
     }
 
     pub fn cluster(&self) -> Option<&Cluster> {
         match self {
-            Self::Sharded(cluster) => Some(cluster),
+            Self::Sharded { cluster, .. } => Some(cluster),
             Self::Watched { .. } => None,
         }
+    }
+
+    pub fn can_grow(&self) -> bool {
+        matches!(self, Self::Sharded { has_grown: false, .. })
+    }
+
+    /// Adds a shard with no slots, and returns its primary.
+    pub fn grow(&mut self) -> usize {
+        let Self::Sharded { cluster, recipe, spare_buses, has_grown } = self else {
+            panic!("only a cluster grows")
+        };
+        *has_grown = true;
+        growth::add_shard(cluster, recipe, spare_buses)
     }
 
     pub fn directory(&self) -> Directory {
         match self {
             Self::Watched { sentinel, .. } => Directory::Sentinel(sentinel.server().port()),
-            Self::Sharded(cluster) => Directory::Cluster(cluster.nodes.iter().map(Server::port).collect()),
+            Self::Sharded { cluster, .. } => {
+                Directory::Cluster(cluster.nodes.iter().map(Server::port).collect())
+            }
         }
     }
 
@@ -146,7 +165,7 @@ impl Fleet {
                 conn.ok(("SENTINEL MONITOR", Sentinel::SERVICE, "127.0.0.1", new.port(), 1));
                 set_down_after(sentinel, NEVER_MS);
             }
-            Self::Sharded(_) => {
+            Self::Sharded { .. } => {
                 // An attempt lapses after five seconds, which it does if the last election was recent.
                 let mut asked: Option<Instant> = None;
                 eventually("the replica is promoted", || {

@@ -1,6 +1,6 @@
 //! What the clients and the fault injector saw. Times count from the start of the run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -24,6 +24,23 @@ impl Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{{t{}}}:{}", self.tag(), self.0)
+    }
+}
+
+/// A row that pages show. It prints as its tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Product(pub u32);
+
+impl Product {
+    /// `count tag [tag ...]`
+    pub fn counted(products: &[Self]) -> String {
+        products.iter().fold(products.len().to_string(), |words, product| format!("{words} {product}"))
+    }
+}
+
+impl fmt::Display for Product {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "product:{}", self.0)
     }
 }
 
@@ -57,6 +74,16 @@ pub struct Invalidation {
     /// The version that the writer had just committed.
     pub version: u64,
     pub hold: Duration,
+}
+
+/// From a writer's first attempt until every primary had acknowledged one attempt.
+#[derive(Clone, Debug)]
+pub struct TagInvalidation {
+    pub span: Span,
+    /// The primaries of that last attempt.
+    pub nodes: BTreeSet<Node>,
+    /// The version that the writer had just committed.
+    pub version: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +152,7 @@ pub struct Incident {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Broken {
     StaleFill,
+    StaleTag,
     ExtraLoad,
     LimitExceeded,
     StrandedWaiter,
@@ -151,8 +179,17 @@ pub struct KeyHistory {
 }
 
 #[derive(Debug, Default)]
+pub struct ProductHistory {
+    /// Of any page that showed it.
+    pub reads: Vec<FreshRead>,
+    /// In order, since a product has one writer.
+    pub invalidations: Vec<TagInvalidation>,
+}
+
+#[derive(Debug, Default)]
 pub struct History {
     pub keys: BTreeMap<Key, KeyHistory>,
+    pub products: BTreeMap<Product, ProductHistory>,
     pub tickets: Vec<Ticket>,
     pub incidents: Vec<Incident>,
     /// Those that were plain at the time.
@@ -163,6 +200,10 @@ pub struct History {
 impl History {
     pub fn key(&mut self, key: Key) -> &mut KeyHistory {
         self.keys.entry(key).or_default()
+    }
+
+    pub fn product(&mut self, product: Product) -> &mut ProductHistory {
+        self.products.entry(product).or_default()
     }
 
     pub fn count(&mut self, what: &'static str) {

@@ -8,6 +8,7 @@ mod check;
 mod client;
 mod faults;
 mod fleet;
+mod growth;
 mod history;
 mod inbox;
 mod plan;
@@ -26,7 +27,7 @@ use client::Client;
 use fleet::Fleet;
 pub use history::Broken;
 pub use plan::{Fault, Plan, Sabotage, Topology};
-use workload::{guard, raw, tickets, writes};
+use workload::{guard, pages, products, raw, tickets, writes};
 use world::World;
 
 pub fn run(plan: &Plan) -> Report {
@@ -48,6 +49,8 @@ pub fn run(plan: &Plan) -> Report {
         spawn(tickets::READERS, tickets::read);
         spawn(tickets::LONERS, tickets::wait_alone);
         spawn(writes::WRITERS, writes::write);
+        spawn(pages::READERS, pages::read);
+        spawn(products::WRITERS, products::write);
         spawn(1, guard::insert);
         spawn(1, guard::rebuild);
         spawn(1, guard::look_up);
@@ -76,6 +79,10 @@ fn inject_faults(plan: &Plan, fleet: &mut Fleet, world: &World, rng: &mut StdRng
                 return;
             }
             fault.inject(fleet, world, rng);
+        }
+        deck.retain(|fault| fault.applies_to(fleet));
+        if deck.is_empty() {
+            return thread::sleep(plan.duration.saturating_sub(world.now()));
         }
     }
 }

@@ -25,6 +25,8 @@ pub enum Topology {
 pub enum Sabotage {
     /// Loaders fill without their tokens
     UnfencedFills,
+    /// Tags are sets of keys: `SADD` on a fill, `SMEMBERS` and `DEL` to invalidate
+    KeySets,
     /// Readers take leases on fresh values
     NeedlessLoads,
     /// Readers ask for a higher limit than the one that is checked
@@ -59,6 +61,8 @@ pub enum Fault {
     PlannedFailover,
     MoveSlotByKey,
     MoveSlotAtomically,
+    /// A fourth shard joins with no slots, and then takes some. It comes once in a run
+    AddShard,
     /// `CLIENT PAUSE`, during which the replica is compared with its primary
     Pause,
     KillClients,

@@ -1,7 +1,7 @@
 //! Finds a key's primary as a client library would, but says which node answered, and when.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -60,6 +60,44 @@ impl<'a> Router<'a> {
                 return Some(answer);
             }
         }
+        None
+    }
+
+    /// Sends a tag invalidation once to each owner of a slot, and to every primary that any reply lists.
+    /// Returns them all, unless one was missed.
+    pub fn broadcast(&mut self, command: &str) -> Option<BTreeSet<Node>> {
+        let reached = self.visit_primaries(command);
+        if reached.is_none() {
+            sleep(RETRY_DELAY);
+        }
+        reached
+    }
+
+    fn visit_primaries(&mut self, command: &str) -> Option<BTreeSet<Node>> {
+        let (mut due, mut reached) = (self.slot_owners()?, BTreeSet::new());
+        while let Some(node) = due.pop() {
+            if reached.insert(node) {
+                let reply = self.ask(node, command)?;
+                due.extend(reply.items()[1].items().iter().map(|primary| primary.items()[2].int() as Node));
+            }
+        }
+        Some(reached)
+    }
+
+    fn slot_owners(&mut self) -> Option<Vec<Node>> {
+        let node = self.discover()?;
+        if matches!(self.world.directory, Directory::Sentinel(_)) {
+            return Some(vec![node]);
+        }
+        let map = self.ask(node, "CLUSTER SLOTS")?;
+        Some(map.items().iter().map(|range| range.items()[2].items()[1].int() as Node).collect())
+    }
+
+    /// This node's reply, unless it is an error.
+    fn ask(&mut self, node: Node, command: &str) -> Option<Value> {
+        let reply = self.exchange(node, command).ok()?;
+        let Some(error) = reply.error() else { return Some(reply) };
+        self.world.judge_error(&error, command);
         None
     }
 

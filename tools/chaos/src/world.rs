@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::history::{Broken, History, Key, Node, Span, Violation};
+use crate::history::{Broken, History, Key, Node, Product, Span, Violation};
 use crate::plan::Sabotage;
 
 pub const KEYS: u32 = 24;
+pub const PRODUCTS: u32 = 16;
 
 /// Errors that the faults explain, and after which the command has done nothing.
 const EXPECTED: [&str; 7] =
@@ -24,6 +25,7 @@ pub enum Directory {
 #[derive(Default)]
 pub struct Origin {
     versions: [AtomicU64; KEYS as usize],
+    products: [AtomicU64; PRODUCTS as usize],
     /// The guarded table holds the ids below this.
     pub ids_committed: AtomicU64,
     /// The writers of the ids below this have finished, so the guard must know them.
@@ -38,6 +40,15 @@ impl Origin {
     /// Changes the row, and returns its new version.
     pub fn commit(&self, key: Key) -> u64 {
         self.versions[key.0 as usize].fetch_add(1, SeqCst) + 1
+    }
+
+    pub fn product_version(&self, product: Product) -> u64 {
+        self.products[product.0 as usize].load(SeqCst)
+    }
+
+    /// Changes the product, and returns its new version.
+    pub fn commit_product(&self, product: Product) -> u64 {
+        self.products[product.0 as usize].fetch_add(1, SeqCst) + 1
     }
 
     /// Every fifth change deletes the row. This is the last such version up to `version`.

@@ -19,6 +19,9 @@ fn assert_promises_hold(topology: Topology) {
         "loads",
         "fills refused",
         "passes",
+        "pages: fresh",
+        "pages: refused",
+        "tag invalidations",
         "lone waits",
         "lone tickets",
         "tickets: delivered",
@@ -47,6 +50,7 @@ fn every_sabotage_is_noticed() {
     let sabotage = Sabotage::value_variants().to_vec();
     let expected = [
         Broken::StaleFill,
+        Broken::StaleTag,
         Broken::ExtraLoad,
         Broken::LimitExceeded,
         Broken::StrandedWaiter,
@@ -57,4 +61,12 @@ fn every_sabotage_is_noticed() {
     let (duration, faults) = (Duration::from_secs(10), vec![Fault::RewriteAof]);
     let report = chaos::run(&Plan { duration, faults, sabotage, ..plan(Topology::Sentinel) });
     assert_eq!(report.broken(), expected, "\n{report}");
+}
+
+#[test]
+fn tags_kept_as_sets_of_keys_serve_old_pages() {
+    let (duration, faults, sabotage) =
+        (Duration::from_secs(8), vec![Fault::RewriteAof], vec![Sabotage::KeySets]);
+    let report = chaos::run(&Plan { duration, faults, sabotage, ..plan(Topology::Sentinel) });
+    assert_eq!(report.broken(), [Broken::StaleTag], "\n{report}");
 }

@@ -2,6 +2,7 @@
 
 mod loads;
 mod report;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod tickets;
@@ -13,13 +14,16 @@ use crate::history::{Broken, Effect, History, Invalidation, Key, KeyHistory, Vio
 const LOST_READS: &str = "stale reads after an invalidation was lost with its primary";
 
 pub fn judge(history: History) -> Report {
-    let History { mut keys, tickets, incidents, violations, counts } = history;
+    let History { mut keys, products, tickets, incidents, violations, counts } = history;
     let mut report = Report { violations, counts, incidents };
     for (&key, events) in &mut keys {
         events.loads.sort_by_key(|load| load.grant.end);
         tickets::cut_leases_short(&mut events.loads, &report.incidents);
         check_reads(key, events, &mut report);
         loads::check_extra_loads(key, events, &mut report);
+    }
+    for (&product, events) in &products {
+        tags::check_pages(product, events, &mut report);
     }
     loads::check_limit(keys.values().flat_map(|events| &events.loads), &mut report);
     tickets::check_stranded(&tickets, &mut report);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::loads::EXTRA_LOADS;
+use super::tags::LOST_PAGES;
 use super::{LOST_READS, Report, judge};
 use crate::history::*;
 use crate::plan::Fault;
@@ -170,4 +171,41 @@ fn a_ticket_is_stranded_if_nothing_comes_or_only_its_deadline_ends_it() {
     }
     assert_eq!(judge_ticket(12_000, Ending::Delivered), [Broken::StrandedTicket]);
     assert_eq!(judge_ticket(12_000, Ending::Silence), [Broken::StrandedTicket]);
+}
+
+const OTHER_SHARD: Node = 3;
+
+/// Both shards acknowledge the invalidation of version 1 at 100, and a page shows version 0 at `ms`.
+fn judge_old_page(ms: u64, node: Node, incidents: Vec<Incident>) -> Report {
+    let events = ProductHistory {
+        reads: vec![FreshRead { span: at(ms), node, version: 0 }],
+        invalidations: vec![TagInvalidation { span: at(100), nodes: [OLD, OTHER_SHARD].into(), version: 1 }],
+    };
+    judge(History { products: [(Product(0), events)].into(), incidents, ..History::default() })
+}
+
+#[test]
+fn an_old_page_is_stale_on_any_node_once_its_tags_invalidation_has_finished() {
+    assert_eq!(judge_old_page(100, OLD, vec![]).broken(), []);
+    for node in [OLD, NEW] {
+        assert_eq!(judge_old_page(200, node, vec![]).broken(), [Broken::StaleTag]);
+    }
+}
+
+#[test]
+fn a_lost_primary_excuses_old_pages_only_where_the_invalidation_never_arrived() {
+    let loss = incident(90, Effect::LossOf(OLD));
+    for node in [NEW, OLD] {
+        let excused = judge_old_page(200, node, vec![loss.clone()]);
+        assert_eq!((excused.broken(), excused.count(LOST_PAGES)), (vec![], 1));
+    }
+    for (ms, node, incident) in [
+        (200, OTHER_SHARD, loss.clone()),
+        (120, OLD, loss),
+        (200, NEW, incident(120, Effect::LossOf(OLD))),
+        (200, NEW, incident(90, Effect::LossOf(4))),
+        (200, NEW, incident(90, Effect::Handover)),
+    ] {
+        assert_eq!(judge_old_page(ms, node, vec![incident]).broken(), [Broken::StaleTag]);
+    }
 }
