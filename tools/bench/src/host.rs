@@ -63,6 +63,18 @@ impl Host {
         self.0.connect()
     }
 
+    /// Starts a replica, and waits until it has caught up.
+    pub fn replica(&self) -> Self {
+        Self(self.0.replica())
+    }
+
+    /// Promotes this replica once it has all that `primary` wrote, and ends `primary`.
+    pub fn replace(&self, primary: Self) {
+        self.0.await_sync(&primary.0);
+        drop(primary);
+        self.connect().ok("REPLICAOF NO ONE");
+    }
+
     pub fn wire(&self) -> Result<Wire> {
         Wire::connect(self.0.port())
     }

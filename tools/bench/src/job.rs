@@ -2,6 +2,7 @@
 //!
 //! A command is written as a template. `$key` is the key (or a whole batch of keys), `$value` the
 //! value, and `$token` the token in the key's last reply, or else one that the client made up.
+//! `name:$key` is a word of the key's own, such as a tag.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
@@ -229,7 +230,10 @@ impl Driver {
                     "$value" => command.arg(&self.value),
                     "v$value" => command.arg([b"v", &self.value[..]].concat()),
                     "$token" => command.arg(token),
-                    word => command.arg(word),
+                    word => match word.strip_suffix("$key") {
+                        Some(prefix) => command.arg([prefix.as_bytes(), &key(group[0])].concat()),
+                        None => command.arg(word),
+                    },
                 };
             }
             command.write_packed_command(out);

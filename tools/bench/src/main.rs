@@ -40,6 +40,12 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "1000000,50000000")]
     #[arg(value_parser = clap::value_parser!(u64).range(100_000..=300_000_000))]
     items: Vec<u64>,
+    /// For tags: the entries that share the invalidated tag
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..=20_000_000))]
+    tagged: u64,
+    /// For tags: the other tags that are invalidated while entries should remain
+    #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(1000..=1_000_000_000))]
+    invalidations: u64,
     /// A build of RedisBloom, to run beside the filter on Redis 8
     #[arg(long)]
     redisbloom: Option<PathBuf>,

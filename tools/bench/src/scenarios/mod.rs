@@ -12,6 +12,7 @@ mod origin;
 mod overload;
 mod queue;
 mod stalls;
+mod tags;
 mod takeover;
 mod wake;
 
@@ -49,6 +50,8 @@ pub enum Scenario {
     Inbox,
     /// The longest stall among a million leases
     Stalls,
+    /// Invalidating a tag, a tagged hit, and what other tags' invalidations drop
+    Tags,
     /// Memory a key
     Memory,
     /// Costs among many leases and waiters
@@ -74,6 +77,7 @@ impl Scenario {
             Self::Overload => overload::run,
             Self::Inbox => inbox::run,
             Self::Stalls => stalls::run,
+            Self::Tags => tags::run,
             Self::Memory => memory::run,
             Self::Growth => growth::run,
             Self::Filter => filter::run,
