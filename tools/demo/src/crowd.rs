@@ -50,7 +50,7 @@ impl Stage {
             let timed = requests.into_iter().map(|(due, id)| {
                 thread::sleep((start + due).saturating_duration_since(Instant::now()));
                 let asked = Instant::now();
-                assert_eq!(read(&mut cache, id).as_deref(), self.origin.truth(id), "product {id}");
+                assert_eq!(read(&mut cache, id), self.origin.truth(id), "product {id}");
                 asked.elapsed()
             });
             timed.collect::<Vec<_>>()

@@ -1,6 +1,7 @@
-//! Four bad days for a database, without and with Cacheshield, on a real server and a real origin.
+//! Five bad days for a database, without and with Cacheshield, on a real server and a real origin.
 
 mod crowd;
+mod listings;
 mod origin;
 mod readers;
 mod scenes;

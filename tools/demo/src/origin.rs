@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Mutex, RwLock, mpsc};
 
 use rusqlite::{Connection, OptionalExtension};
 use tempfile::NamedTempFile;
@@ -21,7 +21,7 @@ pub struct Origin {
     /// Callers queue for a connection, as they would in an application's pool.
     idle: Mutex<mpsc::Receiver<Connection>>,
     give_back: mpsc::Sender<Connection>,
-    reports: HashMap<u64, String>,
+    reports: RwLock<HashMap<u64, String>>,
     queries: AtomicUsize,
     in_flight: AtomicUsize,
     peak: AtomicUsize,
@@ -48,7 +48,8 @@ impl Origin {
         let reports = db
             .prepare(&format!("{REPORT} GROUP BY product"))?
             .query_map([], |row| Ok((row.get::<_, i64>(0)? as u64, row.get(1)?)))?
-            .collect::<rusqlite::Result<_>>()?;
+            .collect::<rusqlite::Result<_>>()
+            .map(RwLock::new)?;
 
         let (give_back, idle) = mpsc::channel();
         for _ in 0..CONNECTIONS {
@@ -62,21 +63,38 @@ impl Origin {
     pub fn query(&self, id: u64) -> Option<String> {
         self.queries.fetch_add(1, Relaxed);
         self.peak.fetch_max(self.in_flight.fetch_add(1, Relaxed) + 1, Relaxed);
-        let db = self.idle.lock().expect("no caller panics").recv().expect("the pool is open");
-        let sql = format!("{REPORT} WHERE product = ? GROUP BY product");
-        let report = db.query_row(&sql, [id as i64], |row| row.get(1)).optional().expect("the query runs");
+        let db = self.connection();
+        let report = report(&db, id);
         self.give_back.send(db).expect("the pool is open");
         self.in_flight.fetch_sub(1, Relaxed);
         report
     }
 
     /// What [`Self::query`] would answer, at no cost: for warming the cache and checking its answers.
-    pub fn truth(&self, id: u64) -> Option<&str> {
-        self.reports.get(&id).map(String::as_str)
+    pub fn truth(&self, id: u64) -> Option<String> {
+        self.reports.read().expect("no caller panics").get(&id).cloned()
+    }
+
+    /// Adds an order, which changes the product's report. It counts as no load.
+    pub fn sell(&self, id: u64) {
+        let db = self.connection();
+        db.execute("INSERT INTO orders VALUES (?, 0, 999)", [id as i64]).expect("the order is stored");
+        let report = report(&db, id).expect("a product with an order");
+        self.reports.write().expect("no caller panics").insert(id, report);
+        self.give_back.send(db).expect("the pool is open");
+    }
+
+    fn connection(&self) -> Connection {
+        self.idle.lock().expect("no caller panics").recv().expect("the pool is open")
     }
 
     /// The load since the last call.
     pub fn take_load(&self) -> Load {
         Load { queries: self.queries.swap(0, Relaxed), peak: self.peak.swap(0, Relaxed) }
     }
+}
+
+fn report(db: &Connection, id: u64) -> Option<String> {
+    let sql = format!("{REPORT} WHERE product = ? GROUP BY product");
+    db.query_row(&sql, [id as i64], |row| row.get(1)).optional().expect("the query runs")
 }

@@ -1,4 +1,4 @@
-//! The four scenes. Each plays the same requests twice, and changes one thing between the two.
+//! The five scenes. Each plays the same requests twice, and changes one thing between the two.
 
 use std::thread;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use rand::rngs::StdRng;
 use rig::Conn;
 
 use crate::crowd::{Outcome, Request, Stage};
+use crate::listings::{self, Design, LISTINGS, SHOWN};
 use crate::origin::{BEST_SELLER, CONNECTIONS, Origin, PRODUCTS};
 use crate::readers::{FILTER, cache_aside, key, with_lease};
 
@@ -16,14 +17,15 @@ pub struct Scene {
     pub sides: [(String, Outcome); 2],
 }
 
-pub const SCENES: [fn(&Stage) -> Scene; 4] = [stampede, expiring_together, flush, random_ids];
+pub const SCENES: [fn(&Stage) -> Scene; 5] =
+    [stampede, expiring_together, flush, random_ids, product_changes];
 
 fn nothing(_: &mut Conn) {}
 
 /// Stores every product's report.
 fn warm(cache: &mut Conn, origin: &Origin, store: impl Fn(&mut Conn, u64, &str)) {
     for id in 0..PRODUCTS {
-        store(cache, id, origin.truth(id).expect("a product"));
+        store(cache, id, &origin.truth(id).expect("a product"));
     }
 }
 
@@ -114,5 +116,29 @@ fn random_ids(stage: &Stage) -> Scene {
     Scene {
         title: "Penetration: 4 requests in 10 are for random ids that don't exist",
         sides: [("GETLOCK, SETNULL".into(), negative), ("GETGUARD".into(), guarded)],
+    }
+}
+
+fn product_changes(stage: &Stage) -> Scene {
+    let origin = &stage.origin;
+    let plan = |rng: &mut StdRng| {
+        browse(rng, 1).into_iter().map(|(due, id)| (due, 1 + id % LISTINGS)).collect::<Vec<_>>()
+    };
+    let play = |design: Design| {
+        // The first product that as many listings show as any.
+        let product = SHOWN;
+        let warm_and_change = |cache: &mut Conn| {
+            listings::warm(cache, origin, design);
+            origin.sell(product);
+            listings::invalidate(cache, design, product);
+        };
+        stage.run(plan, warm_and_change, nothing, |cache, id| listings::read(cache, origin, design, id))
+    };
+    Scene {
+        title: "A product changes: 3 of 60 cached listings show it, and none may show the old figures",
+        sides: [
+            ("generation key".into(), play(Design::Generation)),
+            ("INVALIDATETAGS".into(), play(Design::Tags)),
+        ],
     }
 }
