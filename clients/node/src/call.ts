@@ -5,6 +5,7 @@ import { performance } from "node:perf_hooks";
 import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "./errors.js";
 import type { Limit } from "./options.js";
 import type { Policy } from "./policy.js";
+import { Semaphore } from "./timing.js";
 
 export type Keys = [string, ...string[]];
 
@@ -47,6 +48,8 @@ interface Load {
   keys: Set<string>;
   /** The name of the limit in which it holds a place. */
   place: string | undefined;
+  /** The calls that run in that place do so one at a time. */
+  turn: Semaphore;
   running: boolean;
 }
 
@@ -74,6 +77,10 @@ export class Call {
   fresh: boolean;
   /** None if it runs in the place of a loader around it. */
   limit: Limit | undefined;
+  /** The turn in that place, which it must hold for any read that can be granted a lease. */
+  turn: Semaphore | undefined;
+  /** Its latest loader, which may outlast it. */
+  #loading: Promise<unknown> | undefined;
 
   constructor(
     readonly keyspace: Keyspace,
@@ -92,12 +99,27 @@ export class Call {
     // The outer load's result is stored as fresh, so it must not be built from a stale value.
     this.fresh = policy.fresh || this.outer !== undefined;
     const { limit } = policy;
-    this.limit = limit && this.#runsInPlace(limit.name) ? undefined : limit;
+    this.turn = limit && this.#holderOf(limit.name)?.turn;
+    this.limit = this.turn ? undefined : limit;
   }
 
-  #runsInPlace(name: string): boolean {
+  #holderOf(name: string): Load | undefined {
     const { client } = this.keyspace;
-    return this.enclosing().some((at) => at.place === name && at.call.keyspace.client === client);
+    return this.enclosing().find((at) => at.place === name && at.call.keyspace.client === client);
+  }
+
+  /** Runs `work` in the call's turn, if it needs one. A loader that outlasts it keeps the turn. */
+  async inTurn<T>(key: string, work: () => Promise<T>): Promise<T> {
+    const { turn } = this;
+    if (!turn) return work();
+    if (!(await turn.take(this.remaining(), this.signal))) throw this.expired(key, true);
+    try {
+      return await work();
+    } finally {
+      const pass = () => turn.release();
+      if (this.#loading) this.#loading.then(pass, pass);
+      else pass();
+    }
   }
 
   /** The running loaders that the call is inside. */
@@ -115,6 +137,15 @@ export class Call {
     return queued
       ? new LimitFullError(`no room to load ${quoted(key)} before the timeout: the limit is full`)
       : new ShieldTimeoutError(`no value for ${quoted(key)} before the timeout`);
+  }
+
+  /** For the server's `busy`, which is a prediction if it comes before the deadline. */
+  refused(key: string): Error {
+    if (!this.remaining()) return this.expired(key, true);
+    return new LimitFullError(
+      `no room to load ${quoted(key)}: the limit is full, and recent load times predict that the` +
+        " load would not end before the timeout",
+    );
   }
 
   /** Whether the reply is past `stale`, and still there only for `staleIfError`. */
@@ -143,9 +174,14 @@ export class Call {
     }
   }
 
-  async runLoader(keys: string[], context: LoadContext, leased: boolean): Promise<unknown> {
-    const place = leased ? this.limit?.name : undefined;
-    const load = { call: this, keys: new Set(keys), place, running: true };
+  runLoader(keys: string[], context: LoadContext, leased: boolean): Promise<unknown> {
+    this.#loading = this.#runLoader(keys, context, leased);
+    return this.#loading;
+  }
+
+  async #runLoader(keys: string[], context: LoadContext, leased: boolean): Promise<unknown> {
+    const place = leased || this.turn ? this.policy.limit?.name : undefined;
+    const load = { call: this, keys: new Set(keys), place, turn: new Semaphore(1), running: true };
     loadsRunning++;
     try {
       return await current.run(load, this.loader as AnyLoader, [...keys], context);
@@ -162,6 +198,7 @@ export class Call {
     call.deadline = performance.now() + timeout;
     call.outer = undefined;
     call.limit = this.limit;
+    call.turn = undefined;
     for (const key of keys) {
       call.grants.set(key, this.grants.get(key) as Grant);
       this.grants.delete(key);

@@ -21,8 +21,10 @@ export class Loading {
     call.signal?.throwIfAborted();
     const run = new Run(call, keys, true, this.config.report, wrap);
     const loaded = await run.result().catch(async (error) => {
+      // Under a limit, a loader that can't hear of the abort still occupies the origin.
+      const keepsLease = !call.signal?.aborted || (call.policy.limit && !run.listens);
       if (!run.abandoned) await this.store.release(call, keys, "backoff");
-      else if (!call.signal?.aborted) this.#overrun(call.handOver(keys, 0), keys, run);
+      else if (keepsLease) this.#overrun(call.handOver(keys, 0), keys, run);
       throw error;
     });
     await this.#fill(call, loaded);
@@ -60,7 +62,7 @@ export class Loading {
     await Promise.all(this.#background);
   }
 
-  /** A load that passed its deadline keeps what is left of its lease until it ends. */
+  /** A load that outlasts its call keeps what is left of its lease until it ends. */
   #overrun(call: Call, keys: Keys, run: Run): void {
     void run.loaded.then(
       (loaded) => (run.listens ? this.store.release(call) : this.#fill(call, loaded)),

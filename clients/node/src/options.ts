@@ -35,7 +35,10 @@ export interface GetOptions {
   /** The deadline of the whole call. */
   timeout?: Duration | null;
   codec?: Codec | null;
-  /** Aborting rejects the call and releases its lease. */
+  /**
+   * Aborting rejects the call and releases its lease. Under a `limit`, a loader that never took its
+   * signal keeps the lease until it settles, and its value is stored.
+   */
   signal?: AbortSignal;
 }
 

@@ -78,7 +78,9 @@ export class Reading {
 
   /** As `many`, with a short path for a hit. */
   async one(call: Call, key: string): Promise<unknown> {
-    if (this.local || this.writing.isPending(key)) return (await this.many(call, [key])).get(key);
+    if (this.local || call.turn || this.writing.isPending(key)) {
+      return (await this.many(call, [key])).get(key);
+    }
     const replies: Replies = new Map().set(key, DOWN);
     await this.store.read(call, [key], replies);
     const reply = replies.get(key) as Reply;
@@ -96,8 +98,20 @@ export class Reading {
 
   async many(call: Call, keys: string[]): Promise<Values> {
     const values: Values = new Map();
-    const unread = keys.filter((key) => !this.#serveLocally(call, key, values));
-    return isSome(unread) ? this.#resolve(call, new Map(), unread, values) : values;
+    const remote = keys.filter((key) => !this.#serveLocally(call, key, values));
+    const unread = call.turn?.isFull ? await this.#serveHits(call, remote, values) : remote;
+    if (!isSome(unread)) return values;
+    return call.inTurn(unread[0], () => this.#resolve(call, new Map(), unread, values));
+  }
+
+  /** Serves what needs no load, and so no turn. Returns the other keys. */
+  async #serveHits(call: Call, keys: string[], values: Values): Promise<string[]> {
+    const peeks = keys.map(async (key) => {
+      const value = await this.peek(call, key);
+      if (value !== undefined) values.set(key, value);
+    });
+    await settled(peeks);
+    return keys.filter((key) => !values.has(key));
   }
 
   /** The key's value, or `undefined`. Nothing is loaded. */
@@ -212,7 +226,7 @@ export class Reading {
       } else if (reply.state === "miss") round.missed.push(key);
       else if (reply.state === "down") round.direct.push(key);
       else if (reply.state === "failed") round.failed.set(key, () => originFailed(key, reply.ms));
-      else if (reply.state === "refused") round.failed.set(key, () => call.expired(key, true));
+      else if (reply.state === "refused") round.failed.set(key, () => call.refused(key));
       else if (waits.add(key, reply)) this.config.report("wait", key);
     }
     return round;
@@ -240,7 +254,8 @@ export class Reading {
 
   /** Adds to `values` the keys that need a load and no waiting. */
   async #act(call: Call, round: Round, values: Values): Promise<void> {
-    const { background } = call.policy;
+    // A background load would outlast the place that the call has borrowed.
+    const background = call.turn ? undefined : call.policy.background;
     const old = [...round.old.keys()];
     const inCall = background === undefined;
     const later = !inCall && isSome(old) ? this.loading.loadLater(call, old) : undefined;

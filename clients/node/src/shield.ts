@@ -161,6 +161,10 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   ): Promise<boolean>;
   async refresh(key: string, loader: Loader<unknown>, options: Options = {}): Promise<boolean> {
     const call = this.#begin([checked(key)], loader, { ...options, guard: null }, "refresh");
+    return call.inTurn(key, () => this.#refresh(call, key));
+  }
+
+  async #refresh(call: Call, key: string): Promise<boolean> {
     try {
       const replies: Replies = new Map();
       await this.#store.read(call, [key], replies);

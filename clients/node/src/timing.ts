@@ -68,6 +68,10 @@ export class Semaphore {
 
   constructor(private free: number) {}
 
+  get isFull(): boolean {
+    return this.free === 0;
+  }
+
   /** False if `ms` passed first. */
   async take(ms: number, signal?: AbortSignal): Promise<boolean> {
     if (this.free > 0) {

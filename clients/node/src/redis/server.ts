@@ -14,6 +14,7 @@ export class Server {
   /** One for each primary, so that a dead shard sends only its own keys to the origin. */
   readonly #breakers = new Map<string, Breaker>();
   readonly diagnosis: Diagnosis;
+  #closed = false;
 
   constructor(
     readonly driver: Driver,
@@ -96,6 +97,11 @@ export class Server {
     }
   }
 
+  close(): void {
+    this.#closed = true;
+    this.diagnosis.close();
+  }
+
   #breakerOf(key: string): Breaker {
     const primary = this.primary(key);
     let breaker = this.#breakers.get(primary);
@@ -113,7 +119,8 @@ export class Server {
     this.config.report("redis_error", key, mistake ?? cause);
     if (mistake) return mistake;
     const opens = !isUnwritable(cause) && this.#breakerOf(key).failed();
-    if (opens) this.config.report("breaker_open", key, cause);
+    // A load that ends after `close` finds the client closed too, which is no outage.
+    if (opens && !this.#closed) this.config.report("breaker_open", key, cause);
     return new UnavailableError(`Redis is unavailable: ${messageOf(cause)}`, { cause });
   }
 }

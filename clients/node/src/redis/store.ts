@@ -141,7 +141,7 @@ export class RedisStore extends Store {
 
   close(): void {
     this.#inboxes.close();
-    this.#server.diagnosis.close();
+    this.#server.close();
   }
 }
 
