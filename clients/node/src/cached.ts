@@ -2,9 +2,9 @@
 
 import { isPlain } from "./codec.js";
 import { quoted } from "./errors.js";
-import { itemTemplate, keyTemplate } from "./keys.js";
-import type { Guard, Options } from "./options.js";
-import { checked, mustBe } from "./policy.js";
+import { itemTemplate, keyTemplate, tagTemplate } from "./keys.js";
+import type { Options } from "./options.js";
+import { checked, mustBe, type Policy } from "./policy.js";
 
 /** A cached function. Its methods take the same arguments as it does. */
 export interface Cached<Args extends unknown[], Result> {
@@ -47,7 +47,7 @@ export function cached<Args extends unknown[]>(
   naming: string | ((...args: Args) => string),
   loader: (...args: Args) => unknown,
   { ...options }: Options,
-  guard: Guard | undefined,
+  { guard, tags }: Policy,
 ): Cached<Args, unknown> {
   if (typeof naming !== "string" && typeof naming !== "function") {
     throw mustBe("the key", "a template or a function", naming);
@@ -55,8 +55,13 @@ export function cached<Args extends unknown[]>(
   const keyOf =
     typeof naming === "string" ? keyTemplate(naming) : (args: Args) => checked(naming(...args));
   const itemOf = typeof guard?.item === "string" ? itemTemplate(guard.item) : undefined;
+  const templates = typeof tags === "function" ? [] : tags.map(tagTemplate);
+  const tagged = (args: Args): Options =>
+    templates.length > 0 ? { ...options, tags: templates.map((tagOf) => tagOf(args)) } : options;
   const optionsOf = (args: Args): Options =>
-    guard && itemOf ? { ...options, guard: { filter: guard.filter, item: itemOf(args) } } : options;
+    guard && itemOf
+      ? { ...tagged(args), guard: { filter: guard.filter, item: itemOf(args) } }
+      : tagged(args);
 
   /** The loader starts a round trip after the call, and by then a loop may have changed an object. */
   const bind = (self: unknown, args: Args): [string, () => unknown] => {
@@ -77,6 +82,6 @@ export function cached<Args extends unknown[]>(
   return Object.assign(call, {
     key: (...args: Args) => keyOf(args),
     invalidate: async (...args: Args) => shield.invalidate(keyOf(args)),
-    refresh: async (...args: Args) => shield.refresh(...bind(undefined, args), options),
+    refresh: async (...args: Args) => shield.refresh(...bind(undefined, args), tagged(args)),
   });
 }

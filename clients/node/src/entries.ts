@@ -4,8 +4,10 @@ import { inspect, types } from "node:util";
 import type { Codec } from "./codec.js";
 import { lifetime } from "./durations.js";
 import { messageOf, quoted } from "./errors.js";
-import { flag, type Policy } from "./policy.js";
+import { flag, type Policy, tagList } from "./policy.js";
 import type { Entry } from "./store.js";
+
+const RESULT = "the result of tags";
 
 export interface Encoded {
   data: Buffer | null;
@@ -29,12 +31,25 @@ export function encode(codec: Codec, key: string, value: unknown): Encoded {
 }
 
 /** There is none for a value that has expired already. */
-export function entryOf({ ttl }: Policy, value: unknown, data: Buffer | null): Entry | undefined {
-  if (!data) return { data };
-  if (typeof ttl !== "function") return { data, ttl: ttl as number };
+export function entryOf(policy: Policy, value: unknown, data: Buffer | null): Entry | undefined {
+  if (!data) return negativeEntry(policy);
+  const { ttl, tags: given } = policy;
+  const tags = typeof given === "function" ? tagList(RESULT, consult("tags", given, value)) : given;
+  if (typeof ttl !== "function") return { data, ttl: ttl as number, tags };
   const result = consult("ttl", ttl, value);
   const life = lifetime("the result of ttl", /^\s*-\d/.test(String(result)) ? 0 : result);
-  return life > 0 ? { data, ttl: life } : undefined;
+  return life > 0 ? { data, ttl: life, tags } : undefined;
+}
+
+export function negativeEntry({ tags }: Policy): Entry {
+  if (typeof tags !== "function") return { data: null, tags };
+  let result: unknown;
+  try {
+    result = tags(null);
+  } catch {
+    // A function that was written for values has no tags for absence.
+  }
+  return { data: null, tags: tagList(RESULT, result ?? []) };
 }
 
 export function isWorthStoring({ storeIf }: Policy, value: unknown): boolean {

@@ -44,7 +44,7 @@ function buildOf(scan: Scan, options: RebuildOptions): Build {
 }
 
 export class Filters {
-  readonly #jobs = new Map<AbortController, Promise<void>>();
+  readonly #jobs = new Map<string, { job: AbortController; ended: Promise<void> }>();
 
   constructor(
     private readonly store: Store,
@@ -67,12 +67,17 @@ export class Filters {
     return this.#build(name, scan, buildOf(scan, options));
   }
 
+  /** Replaces any earlier job for the filter. */
   keep(name: string, scan: Scan, { check = "10s", ...options }: KeepOptions): void {
     const build = buildOf(scan, options);
     const pause = Math.min(milliseconds("check", check, 1), LONGEST_TIMER);
     const job = new AbortController();
     const { signal } = job;
+    const earlier = this.#jobs.get(name);
+    earlier?.job.abort();
     const repeat = async () => {
+      // Until its build is void, the server would refuse ours.
+      if (earlier) await earlier.ended;
       while (!signal.aborted) {
         await this.#build(name, scan, build, signal).catch((error) => {
           if (!signal.aborted)
@@ -81,13 +86,14 @@ export class Filters {
         await sleep(pause, undefined, { signal, ref: false }).catch(() => {});
       }
     };
-    this.#jobs.set(job, repeat());
+    this.#jobs.set(name, { job, ended: repeat() });
   }
 
   /** Ends the jobs, and voids their builds. */
   async close(): Promise<void> {
-    for (const job of this.#jobs.keys()) job.abort();
-    await Promise.all(this.#jobs.values());
+    const jobs = [...this.#jobs.values()];
+    for (const { job } of jobs) job.abort();
+    await Promise.all(jobs.map(({ ended }) => ended));
     this.#jobs.clear();
   }
 

@@ -1,5 +1,5 @@
 /**
- * Templates for keys and for a guard's items.
+ * Templates for keys, for tags and for a guard's items.
  *
  * A key can be read back into its fields, so different values can't share one. Each step loses
  * nothing: a value becomes text, a string that would pass for another kind of value is escaped, and
@@ -34,7 +34,12 @@ export function keyTemplate(template: string): Template {
 
 /** Compiles a guard's template. Nothing is escaped, as the item must match what was added. */
 export function itemTemplate(template: string): Template {
-  return compile(template, () => item);
+  return compile(template, () => verbatim("a filter's item"));
+}
+
+/** Compiles a tag's template. Nothing is escaped, as the tag must match what is invalidated. */
+export function tagTemplate(template: string): Template {
+  return compile(template, () => verbatim("a field of a tag"));
 }
 
 function compile(template: string, writer: (field: Field, last: boolean) => Write): Template {
@@ -104,10 +109,12 @@ function read({ about, path }: Field, args: readonly unknown[]): unknown {
   return value;
 }
 
-function item(value: unknown): string {
-  if (typeof value === "string") return value;
-  if (typeof value === "bigint" || Number.isFinite(value)) return String(value);
-  throw new TypeError(`a filter's item is a string, a number or a bigint, not ${kindOf(value)}`);
+function verbatim(what: string): Write {
+  return (value) => {
+    if (typeof value === "string") return value;
+    if (typeof value === "bigint" || Number.isFinite(value)) return String(value);
+    throw new TypeError(`${what} is a string, a number or a bigint, not ${kindOf(value)}`);
+  };
 }
 
 /** Escapes a field that has another after it, so that it ends where its separator is found. */

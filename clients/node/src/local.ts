@@ -40,6 +40,11 @@ export class LocalTier {
     this.#copies.set(key, { data: data && Buffer.from(data), until });
   }
 
+  clear(): void {
+    this.#changed = this.clock.now();
+    this.#copies.clear();
+  }
+
   forget(key: string): void {
     this.#changed = this.clock.now();
     this.#copies.delete(key);

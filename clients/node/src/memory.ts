@@ -1,6 +1,6 @@
 // A store in the process, for tests. Callers never wait: each one that misses gets a lease.
 
-import { type Call, type Keys, type Replies, type Reply, replyOf } from "./call.js";
+import { type Call, type Keys, type Replies, type Reply, replyOf, tick } from "./call.js";
 import { guardedItem, type Invalidation, type Policy } from "./policy.js";
 import { type Build, type Clock, type Ending, type Entry, Store } from "./store.js";
 
@@ -11,6 +11,7 @@ interface Stored {
   data: Buffer | null;
   staleAt: number;
   goneAt: number;
+  tags: readonly string[];
 }
 
 /** A filter that is never wrong. */
@@ -28,6 +29,10 @@ export class MemoryStore extends Store {
   /** The tokens that can still fill each key. */
   readonly #tokens = new Map<string, Set<Buffer>>();
   readonly #holds = new Map<string, number>();
+  /** The tick of each token's grant. */
+  readonly #granted = new WeakMap<Buffer, number>();
+  /** The tick of each tag's last invalidation, and the end of its hold. */
+  readonly #tags = new Map<string, { at: number; hold: number }>();
   readonly #filters = new Map<string, Filter>();
 
   constructor(readonly clock: Clock) {
@@ -56,7 +61,9 @@ export class MemoryStore extends Store {
   extend(): void {}
 
   async fill(call: Call, key: string, entry: Entry): Promise<void> {
-    if (this.#surrender(call, key)) await this.set(key, entry, call.policy);
+    const granted = this.#granted.get(call.grants.get(key)?.token as Buffer) ?? 0;
+    const overtaken = entry.tags.some((tag) => (this.#tags.get(tag)?.at ?? 0) > granted);
+    if (this.#surrender(call, key) && !overtaken) await this.set(key, entry, call.policy);
   }
 
   async release(call: Call, keys = [...call.grants.keys()], ending?: Ending): Promise<void> {
@@ -68,12 +75,13 @@ export class MemoryStore extends Store {
   async set(key: string, entry: Entry, policy: Policy): Promise<void> {
     const now = this.clock.now();
     const staleAt = now + (entry.data ? entry.ttl : (policy.nullTtl ?? NULL_TTL));
-    const hold = this.#holds.get(key) ?? now;
+    const holds = [this.#holds.get(key), ...entry.tags.map((tag) => this.#tags.get(tag)?.hold)];
     const goneAt = Math.min(
       staleAt + (entry.data ? policy.stale : 0),
-      hold > now ? hold : Infinity,
+      ...holds.map((hold = now) => (hold > now ? hold : Infinity)),
     );
-    this.#stored.set(key, { data: entry.data, staleAt: Math.min(staleAt, goneAt), goneAt });
+    const { data, tags } = entry;
+    this.#stored.set(key, { data, tags, staleAt: Math.min(staleAt, goneAt), goneAt });
     this.#tokens.delete(key);
   }
 
@@ -82,12 +90,21 @@ export class MemoryStore extends Store {
     const stored = this.#find(key);
     if (ifHolds && !stored?.data?.equals(ifHolds)) return false;
     const existed = stored !== undefined || this.#isLoading(key);
-    const goneAt = Math.min(stored?.goneAt ?? now, now + stale);
-    if (stored?.data) this.#stored.set(key, { data: stored.data, staleAt: now, goneAt });
-    else this.#stored.delete(key);
+    this.#end(key, stale);
     if (hold) this.#holds.set(key, Math.max(now + hold, this.#holds.get(key) ?? now));
     this.#tokens.delete(key);
     return existed;
+  }
+
+  async invalidateTags(tags: Keys, { stale, hold }: Invalidation): Promise<void> {
+    const until = this.clock.now() + hold;
+    for (const tag of tags) {
+      this.#tags.set(tag, { at: tick(), hold: Math.max(until, this.#tags.get(tag)?.hold ?? 0) });
+    }
+    const ended = new Set(tags);
+    for (const [key, stored] of this.#stored) {
+      if (stored.tags.some((tag) => ended.has(tag))) this.#end(key, stale);
+    }
   }
 
   primaryOf(): string {
@@ -129,6 +146,15 @@ export class MemoryStore extends Store {
 
   close(): void {}
 
+  /** Leaves a value, but not a negative entry, to be served as stale for at most `stale` ms. */
+  #end(key: string, stale: number): void {
+    const now = this.clock.now();
+    const stored = this.#find(key);
+    const goneAt = Math.min(stored?.goneAt ?? now, now + stale);
+    if (stored?.data) this.#stored.set(key, { ...stored, staleAt: now, goneAt });
+    else this.#stored.delete(key);
+  }
+
   #find(key: string): Stored | undefined {
     const stored = this.#stored.get(key);
     return stored && this.clock.now() < stored.goneAt ? stored : undefined;
@@ -152,6 +178,7 @@ export class MemoryStore extends Store {
   #grant(call: Call, key: string, reply: Reply): Reply {
     const token = Buffer.alloc(0);
     this.#tokens.set(key, (this.#tokens.get(key) ?? new Set<Buffer>()).add(token));
+    this.#granted.set(token, tick());
     return call.accept(key, { ...reply, token });
   }
 

@@ -27,7 +27,7 @@ export type Missing = ErrorClass | readonly ErrorClass[] | ((error: unknown) => 
 export type Around = (load: () => Promise<unknown>) => Promise<unknown>;
 
 /** A function of the loaded value. As a method, a shield's default can name the type it expects. */
-type OfValue<T, Result> = { of(value: T): Result }["of"];
+export type OfValue<T, Result> = { of(value: T): Result }["of"];
 
 export interface GetOptions {
   /** Never take a stale value. */
@@ -56,6 +56,11 @@ export interface SetOptions<T = unknown> {
   /** How long "doesn't exist" is remembered. */
   nullTtl?: Duration | null;
   nullJitter?: Duration | `${number}%` | null;
+  /**
+   * Names by which `invalidateTags` ends the entry, at most 1,024. A function is asked about `null`
+   * too, and gives no tags if it throws on it.
+   */
+  tags?: readonly string[] | OfValue<T, readonly string[]> | null;
   codec?: Codec | null;
 }
 
@@ -92,13 +97,13 @@ export interface InvalidateOptions {
 
 /** The options of a shield. Those of a call are the defaults of its calls. */
 export interface Settings extends Omit<Options, "signal"> {
-  /** Goes before keys and filter names on the server. */
+  /** Goes before keys, tags and filter names on the server. */
   prefix?: string;
   /** 0 means no inbox, so that waiters poll. Any other number means one for each primary. */
   waitConnections?: number;
   backgroundLoads?: number;
   directLoads?: number;
-  /** The most keys whose failed invalidations are kept to be retried. */
+  /** The most keys and tags whose failed invalidations are kept to be retried. */
   pendingInvalidations?: number;
   redisTimeout?: Duration;
   breakerFailures?: number;

@@ -27,12 +27,15 @@ export const DEFAULT_TIMEOUT = 30_000;
 
 export const LONGEST_LEASE = { ms: 600_000, text: "10m" };
 
+const MOST_TAGS = 1024;
+const NO_TAGS: readonly string[] = [];
+
 type Names = ReadonlySet<keyof Options>;
 
 export const GET_OPTIONS: Names = new Set(["fresh", "timeout", "codec", "signal"] as const);
 export const SET_OPTIONS: Names = new Set([
   ...(["ttl", "jitter", "stale", "staleIfError", "delta"] as const),
-  ...(["nullTtl", "nullJitter", "codec"] as const),
+  ...(["nullTtl", "nullJitter", "codec", "tags"] as const),
 ]);
 const LOAD_OPTIONS: Names = new Set([
   ...GET_OPTIONS,
@@ -86,6 +89,7 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
     autorelease: flag("autorelease", given.autorelease ?? true),
     guard: guardOf(given.guard),
     codec: codecOf(given.codec),
+    tags: tagsOf(given.tags),
   };
 }
 
@@ -162,20 +166,36 @@ export function refuseUnknown(rest: object): void {
   for (const name in rest) throw new TypeError(`unknown option "${name}"`);
 }
 
-export function checked(key: string): string {
-  if (typeof key !== "string") throw mustBe("a key", "a string", key);
+export function checked(key: string, what = "a key"): string {
+  if (typeof key !== "string") throw mustBe(what, "a string", key);
   // UTF-8 has one replacement for them all, so different keys would meet.
-  if (/\p{Surrogate}/u.test(key)) throw mustBe("a key", "free of lone surrogates", key);
+  if (/\p{Surrogate}/u.test(key)) throw mustBe(what, "free of lone surrogates", key);
   return key;
 }
 
-/** Each key once. */
-export function checkedKeys(keys: Iterable<string>): string[] {
+/** Each key, or each tag, once. */
+export function checkedKeys(keys: Iterable<string>, noun: "key" | "tag" = "key"): string[] {
   if (typeof keys === "string") {
-    throw new TypeError("keys must be a collection of keys, not one string");
+    throw new TypeError(`${noun}s must be a collection of ${noun}s, not one string`);
   }
-  if (!keys?.[Symbol.iterator]) throw mustBe("keys", "a collection of keys", keys);
-  return [...new Set(keys)].map(checked);
+  if (!keys?.[Symbol.iterator]) throw mustBe(`${noun}s`, `a collection of ${noun}s`, keys);
+  return [...new Set(keys)].map((key) => checked(key, `a ${noun}`));
+}
+
+/** The tags of one entry, each once. */
+export function tagList(name: string, value: unknown): readonly string[] {
+  if (typeof value === "string") {
+    throw new TypeError(`${name} must be an array of tags, not one string`);
+  }
+  if (!Array.isArray(value)) throw mustBe(name, "an array of strings", value);
+  const tags = checkedKeys(value, "tag");
+  if (tags.length <= MOST_TAGS) return tags;
+  throw new RangeError(`an entry can have at most ${MOST_TAGS} tags, not ${tags.length}`);
+}
+
+function tagsOf(tags: Options["tags"]): readonly string[] | ((value: unknown) => unknown) {
+  if (tags == null) return NO_TAGS;
+  return typeof tags === "function" ? tags : tagList("tags", tags);
 }
 
 export function itemArg(item: Item): string | Buffer {

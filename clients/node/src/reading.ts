@@ -6,14 +6,15 @@
 import { settled } from "./batches.js";
 import { type Call, DOWN, type Keys, type Replies, type Reply } from "./call.js";
 import { DirectLoads } from "./direct.js";
+import { negativeEntry } from "./entries.js";
 import { originFailed, quoted, UnavailableError } from "./errors.js";
 import type { Loading } from "./loading.js";
 import type { LocalTier } from "./local.js";
+import type { Pending } from "./pending/queue.js";
 import type { Config } from "./policy.js";
 import type { Values } from "./run.js";
 import { Store } from "./store.js";
 import { LATE, within } from "./timing.js";
-import type { Writing } from "./writing.js";
 
 const UNREADABLE = Symbol("unreadable");
 
@@ -69,7 +70,7 @@ export class Reading {
   constructor(
     private readonly store: Store,
     private readonly loading: Loading,
-    private readonly writing: Writing,
+    private readonly pending: Pending,
     private readonly local: LocalTier | undefined,
     private readonly config: Config,
   ) {
@@ -78,7 +79,7 @@ export class Reading {
 
   /** As `many`, with a short path for a hit. */
   async one(call: Call, key: string): Promise<unknown> {
-    if (this.local || call.turn || this.writing.isPending(key)) {
+    if (this.local || call.turn || this.pending.covers(key)) {
       return (await this.many(call, [key])).get(key);
     }
     const replies: Replies = new Map().set(key, DOWN);
@@ -129,7 +130,7 @@ export class Reading {
   }
 
   #serveLocally(call: Call, key: string, values: Values): boolean {
-    const copy = !call.outer && !this.writing.isPending(key) && this.local?.get(key);
+    const copy = !call.outer && !this.pending.covers(key) && this.local?.get(key);
     if (!copy) return false;
     try {
       values.set(key, call.decode(copy.data));
@@ -187,14 +188,14 @@ export class Reading {
 
   async #read(call: Call, keys: Keys, replies: Replies): Promise<void> {
     for (const key of keys) replies.set(key, DOWN);
-    const readable = keys.filter((key) => !this.writing.isPending(key));
+    const readable = keys.filter((key) => !this.pending.covers(key));
     if (isSome(readable)) await this.store.read(call, readable, replies);
     // What was granted to a batch's first commands meanwhile belongs in the same load.
     for (const each of await this.store.wait(call, 0)) replies.set(...each);
   }
 
   async #get(call: Call, key: string, fresh: boolean): Promise<Reply> {
-    return this.writing.isPending(key) ? DOWN : this.store.get(call, key, fresh);
+    return this.pending.covers(key) ? DOWN : this.store.get(call, key, fresh);
   }
 
   #decode(call: Call, key: string, reply: Reply): unknown {
@@ -288,10 +289,13 @@ export class Reading {
   /** Stores the absence of the keys that the guard rules out, and returns the others. */
   async #screen(call: Call, missed: string[], values: Values): Promise<string[]> {
     if (!call.policy.guard || !isSome(missed)) return missed;
-    const fills = (await this.store.rejected(call, missed)).map((key) => {
+    const rejected = await this.store.rejected(call, missed);
+    if (!isSome(rejected)) return missed;
+    const entry = negativeEntry(call.policy);
+    const fills = rejected.map((key) => {
       this.config.report("null", key);
       values.set(key, null);
-      return this.store.fill(call, key, { data: null });
+      return this.store.fill(call, key, entry);
     });
     await Promise.all(fills);
     return missed.filter((key) => !values.has(key));

@@ -14,7 +14,15 @@ import {
 import { driverOf, type RedisClient } from "./link.js";
 import { Loading } from "./loading.js";
 import { LocalTier } from "./local.js";
-import type { GetOptions, InvalidateOptions, Options, SetOptions, Settings } from "./options.js";
+import type {
+  GetOptions,
+  InvalidateOptions,
+  OfValue,
+  Options,
+  SetOptions,
+  Settings,
+} from "./options.js";
+import { Pending } from "./pending/queue.js";
 import {
   checked,
   checkedKeys,
@@ -56,6 +64,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   readonly #store: Store;
   readonly #local: LocalTier | undefined;
   readonly #loading: Loading;
+  readonly #pending: Pending;
   readonly #writing: Writing;
   readonly #reading: Reading;
   readonly #filters: Filters;
@@ -69,8 +78,9 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     this.#store = store;
     this.#local = local;
     this.#loading = new Loading(store, local, config);
-    this.#writing = new Writing(store, local, config);
-    this.#reading = new Reading(store, this.#loading, this.#writing, local, config);
+    this.#pending = new Pending(store, local, config);
+    this.#writing = new Writing(store, local, this.#pending);
+    this.#reading = new Reading(store, this.#loading, this.#pending, local, config);
     this.#filters = new Filters(store, config);
   }
 
@@ -107,7 +117,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   /**
    * Wraps a loader so that its results are cached. The key is a function of the arguments, or a
    * template: `{id}` is a property of the first argument, and `{0}` is that argument itself. A guard's
-   * item is a template too.
+   * item is a template too, and so is each tag in a list.
    */
   cached<
     Args extends unknown[],
@@ -116,17 +126,24 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     M = unknown,
     G = unknown,
     Text extends string = string,
+    Tag extends string = string,
   >(
     key: Template<Text, NoInfer<Args>> | NoInfer<(...args: Args) => string>,
     loader: (...args: Args) => T | PromiseLike<T>,
-    options?: Omit<Options<NoInfer<NonNullable<T>>>, "signal"> & Traits<C, M, G>,
+    options?: Omit<Options<NoInfer<NonNullable<T>>>, "signal" | "tags"> &
+      Traits<C, M, G> & {
+        tags?:
+          | readonly Template<Tag, NoInfer<Args>>[]
+          | OfValue<NoInfer<NonNullable<T>>, readonly string[]>
+          | null;
+      },
   ): Cached<Args, Result<T, Chosen<C, SC>, Chosen<M, SM>, Chosen<G, SG>>>;
   cached(
     key: string | ((...args: unknown[]) => string),
     loader: (...args: unknown[]) => unknown,
     options: Options = {},
   ): Cached<unknown[], unknown> {
-    return cached(this as Shield, key, loader, options, this.#policy(loader, options).guard);
+    return cached(this as Shield, key, loader, options, this.#policy(loader, options));
   }
 
   /** The cached value: `null` for a negative entry, and `undefined` for a miss or an outage. */
@@ -194,6 +211,14 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     return this.#writing.invalidate(checkedKeys(keys), invalidationOf(options));
   }
 
+  /**
+   * Drops every entry that has one of the tags, and refuses the fills of such loads under way. If any
+   * primary is missed it throws, and is retried in the background.
+   */
+  async invalidateTags(tags: Iterable<string>, options: InvalidateOptions = {}): Promise<void> {
+    await this.#writing.invalidateTags(checkedKeys(tags, "tag"), invalidationOf(options));
+  }
+
   /** Adds ids to a guard's filter, and to its rebuild if one is under way. */
   async addToFilter(name: string, items: Items): Promise<void> {
     await this.#filters.add(checked(name), items);
@@ -204,7 +229,10 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     return this.#filters.rebuild(checked(name), scan, options);
   }
 
-  /** Calls `rebuildFilter` in the background, now and then every `check`, until `close`. */
+  /**
+   * Calls `rebuildFilter` in the background, now and then every `check`, until `close` or the next
+   * `keepFilter` for that filter.
+   */
   keepFilter(name: string, scan: Scan, options: KeepOptions): void {
     this.#filters.keep(checked(name), scan, options);
   }
@@ -216,7 +244,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   async close(): Promise<void> {
     await this.#filters.close();
     await this.#loading.drain();
-    await this.#writing.close();
+    await this.#pending.close();
     this.#store.close();
   }
 

@@ -9,7 +9,7 @@ export interface Clock {
 }
 
 /** What is stored: a value with its ttl in milliseconds, or a negative entry. */
-export type Entry = { data: Buffer; ttl: number } | { data: null };
+export type Entry = ({ data: Buffer; ttl: number } | { data: null }) & { tags: readonly string[] };
 
 /** Why a lease ends unfilled: its load failed, or the result can't be cached. */
 export type Ending = "backoff" | "pass";
@@ -24,9 +24,9 @@ export interface Build {
 }
 
 /**
- * Keys and filter names have no prefix here. A read puts the token that it gets in `call.grants`, and
- * `fill` and `release` take it out. Unless it says otherwise, a method throws `UnavailableError` in
- * an outage.
+ * Keys, tags and filter names have no prefix here. A read puts the token that it gets in
+ * `call.grants`, and `fill` and `release` take it out. Unless it says otherwise, a method throws
+ * `UnavailableError` in an outage.
  */
 export abstract class Store implements Keyspace {
   /** The time by which values expire. */
@@ -54,6 +54,8 @@ export abstract class Store implements Keyspace {
   abstract set(key: string, entry: Entry, policy: Policy): Promise<void>;
   /** True if the key existed. */
   abstract invalidate(key: string, how: Invalidation): Promise<boolean>;
+  /** If it throws, `reached` has the primaries that it did reach, as `primaryOf` names them. */
+  abstract invalidateTags(tags: Keys, how: Invalidation, reached: Set<string>): Promise<void>;
   /** Keys that agree on this become unavailable together. */
   abstract primaryOf(key: string): string;
 

@@ -20,8 +20,8 @@ export class FakeClock {
 }
 
 /**
- * It has values, negative entries, expiry, stale windows, invalidation and filters. It has no waiting,
- * limits, backoff, jitter or early refresh, and `timeout` runs in real time.
+ * It has values, negative entries, expiry, stale windows, invalidation, tags and filters. It has no
+ * waiting, limits, backoff, jitter or early refresh, and `timeout` runs in real time.
  */
 export class FakeShield<C = unknown, M = unknown, G = unknown> extends Shield<C, M, G> {
   readonly clock: FakeClock;

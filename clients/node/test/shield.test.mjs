@@ -180,6 +180,22 @@ for (const make of [real, fake]) {
       assert.deepEqual([await build(), logged], [true, []]);
     });
 
+    test("a second keepFilter replaces the first, and its build", async (t) => {
+      const { shield, logged } = make(t);
+      const [first, second] = [gate(), gate()];
+      shield.keepFilter("ids", first.load, { capacity: 10 });
+      await first.started;
+      let scanning = false;
+      void second.started.then(() => {
+        scanning = true;
+      });
+      shield.keepFilter("ids", second.load, { capacity: 10, check: "1h" });
+      await eventually(() => scanning);
+      await shield.close();
+      assert.equal(await shield.rebuildFilter("ids", () => [1], { capacity: 10 }), true);
+      assert.deepEqual(logged, []);
+    });
+
     test("aroundBackground carries what the caller's context held", async (t) => {
       const requests = new AsyncLocalStorage();
       const steps = [];
@@ -275,4 +291,16 @@ test("a read that is behind others waits for as long as they are being answered"
   });
   assert.deepEqual(await Promise.all(reads), Array(30).fill(1));
   assert.deepEqual(new Set(events), new Set(["hit"]));
+});
+
+test("a load that ends after close logs no outage", async (t) => {
+  const { shield, redis, events, logged } = real(t, { breakerFailures: 1 });
+  const slow = gate();
+  const call = shield.getOrLoad("k", slow.load);
+  await slow.started;
+  await shield.close();
+  redis.disconnect();
+  slow.open("late");
+  assert.equal(await call, "late");
+  assert.deepEqual([events.includes("fill_refused"), logged], [true, []]);
 });

@@ -116,6 +116,21 @@ export async function aCachedFunctionKeepsItsArguments() {
   shield.cached("user:{2}", pair);
 }
 
+export async function tagsAreAListOrAFunctionOfTheValue() {
+  await shield.getOrLoad("k", findUser, { tags: (user) => [`name:${user.name}`] });
+  await shield.getMany(["k"], () => ({ k: 1 }), { tags: (n) => [n.toFixed()] });
+  await shield.set("k", 1, { tags: ["a", "b"] });
+  const find = (_: { id: number }) => fetchUser();
+  const tagged = shield.cached("user:{id}", find, { tags: ["users", "user:{id}"] });
+  typeOf(await tagged({ id: 1 })).is<Stored>(true);
+  shield.cached("user:{id}", find, { tags: (user) => [user.name] });
+  shield.cached("user:{id}", find, { tags: "a b".split(" ") });
+  // @ts-expect-error The field is misspelt.
+  shield.cached("user:{id}", find, { tags: ["users", "user:{di}"] });
+  // @ts-expect-error One string isn't a list.
+  await shield.set("k", 1, { tags: "a" });
+}
+
 export async function badOptionsDoNotCompile() {
   await shield.getOrLoad("k", findUser, { ttl: "10 S", stale: "FOREVER", background: "50ms" });
   // @ts-expect-error A duration needs a unit.

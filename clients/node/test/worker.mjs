@@ -172,6 +172,8 @@ async function perform(call) {
       return shield.invalidate(call.key, options);
     case "invalidate_many":
       return shield.invalidateMany(call.key, options);
+    case "invalidate_tags":
+      return shield.invalidateTags(call.key, options);
     case "add_to_filter":
       return shield.addToFilter(call.key, call.items);
     case "rebuild_filter":

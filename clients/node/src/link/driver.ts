@@ -14,6 +14,21 @@ export type Wire = (command: Command) => Promise<unknown>;
 /** Connects to the key's primary with the client's settings, until `signal` aborts. */
 export type Open = (key: Arg, signal: AbortSignal) => Promise<Wire>;
 
+export interface Address {
+  host: string;
+  port: number;
+}
+
+/** A cluster's nodes, for a command that has no key. */
+export interface Nodes {
+  /** The primaries that own slots, as far as the client knows. */
+  owners(): Promise<Address[]>;
+  /** Where the client would find a node that the cluster announces at this address. */
+  translate(announced: Address): Address;
+  /** The client's connection to the node, or else one of our own that lasts until `signal` aborts. */
+  reach(address: Address, signal: AbortSignal): Promise<Wire>;
+}
+
 export interface Driver {
   readonly client: Pick<EventEmitter, "on" | "off">;
   /** The event by which the client says that it was closed for good. */
@@ -22,6 +37,8 @@ export interface Driver {
   readonly prefix: Arg | undefined;
   /** The primary of a slot. Only a cluster has this. */
   readonly primary: ((slot: number) => string | undefined) | undefined;
+  /** Only a cluster has this. */
+  readonly nodes?: Nodes;
   /** Unless this kind of client can't make connections of our own. */
   readonly open: Open | undefined;
   /** Whether connections of our own may be opened. */

@@ -3,7 +3,7 @@
 import { addAbortListener, type EventEmitter } from "node:events";
 import slotOf from "cluster-key-slot";
 import { messageOf } from "../errors.js";
-import { type Arg, type Command, type Driver, ignore, type Wire } from "./driver.js";
+import { type Address, type Arg, type Command, type Driver, ignore, type Wire } from "./driver.js";
 
 type Method = (this: Common, ...args: Arg[]) => Promise<unknown>;
 
@@ -21,7 +21,10 @@ interface Redis extends Common {
   duplicate(overrides: object): Redis;
 }
 
+type NatMap = Record<string, Address> | ((address: string) => Address | null);
+
 interface Cluster extends Common {
+  options: Common["options"] & { natMap?: NatMap };
   slots: string[][];
   nodes(): Redis[];
   duplicate(nodes: [], overrides: object): Cluster;
@@ -60,8 +63,9 @@ function caller(client: Common): Call {
   };
 }
 
-function wireLike(model: Redis, call: Call, signal: AbortSignal): Wire {
+function wireLike(model: Redis, call: Call, signal: AbortSignal, address?: Address): Wire {
   const copy = model.duplicate({
+    ...address,
     enableOfflineQueue: true,
     retryStrategy: null,
     sentinelRetryStrategy: null,
@@ -129,6 +133,30 @@ function cluster(client: Cluster, call: Call) {
 
   return {
     primary,
+    nodes: {
+      async owners() {
+        if (client.status !== "ready") connecting ??= connected();
+        await connecting;
+        const names = new Set<string>();
+        for (const owners of client.slots) if (owners?.[0]) names.add(owners[0]);
+        return [...names].map((name) => {
+          const colon = name.lastIndexOf(":");
+          return { host: name.slice(0, colon), port: Number(name.slice(colon + 1)) };
+        });
+      },
+      translate(announced) {
+        const { natMap } = client.options;
+        const name = `${announced.host}:${announced.port}`;
+        return (typeof natMap === "function" ? natMap(name) : natMap?.[name]) ?? announced;
+      },
+      async reach({ host, port }, signal) {
+        const all = client.nodes();
+        const node = all.find(({ options }) => options.host === host && options.port === port);
+        if (node) return (command) => call(node, command);
+        if (!all[0]) throw new Error("the cluster has no connection to any node");
+        return wireLike(all[0], call, signal, { host, port });
+      },
+    },
     isConnected: (key) => client.status === "ready" && nodeOf(key)?.status === "ready",
     send(key, command) {
       if (client.status === "ready" && !connecting) return route(key, command);

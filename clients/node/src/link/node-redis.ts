@@ -2,7 +2,15 @@
 
 import { addAbortListener, type EventEmitter, errorMonitor, once } from "node:events";
 import slotOf from "cluster-key-slot";
-import { type Arg, type Driver, ignore, type Listener, type Open, type Wire } from "./driver.js";
+import {
+  type Address,
+  type Arg,
+  type Driver,
+  ignore,
+  type Listener,
+  type Open,
+  type Wire,
+} from "./driver.js";
 
 interface Common extends EventEmitter {
   isOpen: boolean;
@@ -24,7 +32,7 @@ interface Pool extends Common {
   execute<T>(task: (client: Client) => T): Promise<T>;
 }
 
-interface Primary {
+interface Primary extends Address {
   address: string;
   client?: Client;
 }
@@ -94,9 +102,15 @@ async function connect(copy: Common, signal: AbortSignal, heard: Listener = igno
   await ready;
 }
 
-async function wireLike(model: Client, signal: AbortSignal): Promise<Wire> {
+async function wireLike(model: Client, signal: AbortSignal, address?: Address): Promise<Wire> {
   const copy = model.duplicate({
-    socket: { ...model.options?.socket, reconnectStrategy: false, socketTimeout: undefined },
+    ...(address && { url: undefined }),
+    socket: {
+      ...model.options?.socket,
+      ...address,
+      reconnectStrategy: false,
+      socketTimeout: undefined,
+    },
     clientSideCache: undefined,
     pingInterval: undefined,
   });
@@ -153,6 +167,21 @@ function cluster(client: Cluster) {
   };
   return {
     endEvent: "disconnect",
+    nodes: {
+      owners: async () => client.masters.map(({ host, port }) => ({ host, port })),
+      // The client applies its `nodeAddressMap` itself, and doesn't show it.
+      translate: (announced) => announced,
+      async reach({ host, port }, signal) {
+        if (!client.isOpen) throw new Error("the client is closed");
+        const known = client.masters.find((node) => node.host === host && node.port === port);
+        const model = known ?? client.masters.find((node) => node.client) ?? client.masters[0];
+        if (!model) throw new Error("the cluster knows no primary");
+        const node = model.client ?? (await client.nodeClient(model));
+        if (!known) return wireLike(node, signal, { host, port });
+        // A command that is still queued for a dead node is dropped when the attempt ends.
+        return (command) => node.sendCommand(command, { ...BUFFERS, abortSignal: signal });
+      },
+    },
     primary: (slot) => client.slots[slot]?.master.address,
     isConnected: (key) => primaryOf(key)?.client?.isReady ?? false,
     send: async (key, command) => client.sendCommand(key, false, command, BUFFERS),

@@ -2,11 +2,12 @@
 
 import { type Call, DOWN, type Reply, replyOf, type State } from "../call.js";
 import { messageOf } from "../errors.js";
-import type { Arg, Command } from "../link/driver.js";
+import type { Address, Arg, Command } from "../link/driver.js";
 import type { Invalidation, Jitter, Policy } from "../policy.js";
 import type { Build, Ending, Entry } from "../store.js";
 
 export const MOST_WITHDRAWN = 100_000;
+export const MOST_INVALIDATED_TAGS = 10_000;
 
 const span = (ms: number) => (ms === Infinity ? "FOREVER" : `${ms}ms`);
 
@@ -46,8 +47,9 @@ export function withdraw(id: string, ticket: number, count: number): Command {
 export const get = (key: Arg, fresh: boolean): Command =>
   fresh ? ["CACHE.GET", key, "FRESH"] : ["CACHE.GET", key];
 
-export function fill(key: Arg, entry: Entry, policy: Policy, token?: Buffer): Command {
-  const fence = token ? ["TOKEN", token] : [];
+export function fill(key: Arg, entry: Entry, policy: Policy, tags: Arg[], token?: Buffer): Command {
+  const fence: Arg[] = token ? ["TOKEN", token] : [];
+  if (tags.length > 0) fence.push("TAGS", `${tags.length}`, ...tags);
   if (!entry.data) {
     const ttl = policy.nullTtl === undefined ? [] : [span(policy.nullTtl)];
     return ["CACHE.SETNULL", key, ...ttl, ...option("JITTER", policy.nullJitter), ...fence];
@@ -74,9 +76,38 @@ export function extend(key: Arg, token: Buffer, ms: number): Command {
   return ["CACHE.EXTEND", key, token, span(ms)];
 }
 
-export function invalidate(key: Arg, { stale, hold, ifHolds }: Invalidation): Command {
-  const options = [...option("STALE", stale || undefined), ...option("HOLD", hold || undefined)];
-  return ["CACHE.INVALIDATE", key, ...options, ...(ifHolds ? ["IFEQ", ifHolds] : [])];
+function windows({ stale, hold }: Invalidation): string[] {
+  return [...option("STALE", stale || undefined), ...option("HOLD", hold || undefined)];
+}
+
+export function invalidate(key: Arg, how: Invalidation): Command {
+  return ["CACHE.INVALIDATE", key, ...windows(how), ...(how.ifHolds ? ["IFEQ", how.ifHolds] : [])];
+}
+
+export function invalidateTags(tags: Arg[], how: Invalidation): Command {
+  return ["CACHE.INVALIDATETAGS", `${tags.length}`, ...tags, ...windows(how)];
+}
+
+export const slots = (): Command => ["CLUSTER", "SLOTS"];
+
+export interface Primary extends Address {
+  id: string;
+}
+
+function primary(id: unknown, host: unknown, port: unknown): Primary {
+  return { id: String(id), host: String(host ?? ""), port: Number(port) };
+}
+
+/** The reply to `invalidateTags` on a cluster: the node's own id, and the other primaries. */
+export function parsePrimaries(answer: unknown): { id: string; others: Primary[] } {
+  const [id, others] = answer as [unknown, [unknown, unknown, unknown][]];
+  return { id: String(id), others: others.map((fields) => primary(...fields)) };
+}
+
+/** The reply to `slots`. */
+export function parseOwners(answer: unknown): Primary[] {
+  const ranges = answer as [unknown, unknown, unknown[]][];
+  return ranges.map(([, , [host, port, id]]) => primary(id, host, port));
 }
 
 export const check = (filter: Arg, items: Arg[]): Command => ["CACHE.BF.CHECK", filter, ...items];

@@ -87,7 +87,7 @@ export class Server {
       }
       this.diagnosis.worked = true;
       breaker.heard(sent);
-      if (breaker.succeeded()) this.config.report("breaker_closed", key);
+      if (breaker.succeeded() && !this.#closed) this.config.report("breaker_closed", key);
       return answer;
     } catch (error) {
       call?.signal?.throwIfAborted();
@@ -95,6 +95,17 @@ export class Server {
       const behind = call && isClientTimeout(error) && breaker.isBacklogged(sent, half);
       throw await this.#explain(key, behind ? unanswered(key) : error, left());
     }
+  }
+
+  /** The error to throw for a command that missed some primary. No one breaker answers for it. */
+  async explainMiss(key: string, error: unknown): Promise<unknown> {
+    const named = error instanceof UnavailableError;
+    const cause = named ? error.cause : error;
+    const { redisTimeout } = this.config;
+    const mistake = await this.diagnosis.mistakeBehind(cause, this.prefixed(key), redisTimeout);
+    this.config.report("redis_error", key, mistake ?? cause);
+    if (mistake || named) return mistake ?? error;
+    return new UnavailableError(`Redis is unavailable: ${messageOf(cause)}`, { cause });
   }
 
   close(): void {

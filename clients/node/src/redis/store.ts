@@ -1,6 +1,6 @@
 import { grouped } from "../batches.js";
 import type { Call, Grant, Keys, Replies, Reply } from "../call.js";
-import { UnavailableError } from "../errors.js";
+import { quoted, UnavailableError } from "../errors.js";
 import type { Driver } from "../link/driver.js";
 import { isUnwritable } from "../link/faults.js";
 import { type Config, guardedItem, type Invalidation, type Policy } from "../policy.js";
@@ -9,6 +9,7 @@ import * as commands from "./commands.js";
 import { Inboxes } from "./inboxes.js";
 import { Reads } from "./reads.js";
 import { Server } from "./server.js";
+import { invalidateTags } from "./tags.js";
 import { Tickets } from "./tickets.js";
 
 /** The store that is a server with the module. */
@@ -20,6 +21,7 @@ export class RedisStore extends Store {
   readonly #tickets: Tickets;
   readonly #inboxes: Inboxes;
   readonly #reads: Reads;
+  #loggedTags = false;
 
   constructor(driver: Driver, config: Config) {
     super();
@@ -57,16 +59,24 @@ export class RedisStore extends Store {
   async fill(call: Call, key: string, entry: Entry): Promise<void> {
     const { token, ticket } = call.grants.get(key) as Grant;
     try {
-      const ms = await this.#server.run(commands.fill, key, entry, call.policy, token);
+      const ms = await this.#store(key, entry, call.policy, token);
       call.grants.delete(key);
       if (ticket !== undefined) this.#tickets.forget(ticket);
       if (Number(ms) === 0) this.#server.config.report("fill_refused", key);
     } catch (error) {
       this.#server.config.report("fill_refused", key, error);
+      if (entry.tags.length > 0 && !(error instanceof UnavailableError)) this.#logTags(key, error);
       const passed = this.release(call, [key], "pass");
       // The caller shouldn't wait a second time for a server that is down.
       if (!isOutage(error)) await passed;
     }
+  }
+
+  /** The read can't see that the tags will be refused, so nothing else shows the mistake. */
+  #logTags(key: string, error: unknown): void {
+    if (this.#loggedTags) return;
+    this.#loggedTags = true;
+    this.#server.config.log(`Redis refuses to store ${quoted(key)} with its tags`, error);
   }
 
   async release(call: Call, keys = [...call.grants.keys()], ending?: Ending): Promise<void> {
@@ -85,11 +95,20 @@ export class RedisStore extends Store {
   }
 
   async set(key: string, entry: Entry, policy: Policy): Promise<void> {
-    await this.#server.run(commands.fill, key, entry, policy);
+    await this.#store(key, entry, policy);
+  }
+
+  #store(key: string, entry: Entry, policy: Policy, token?: Buffer): Promise<unknown> {
+    const tags = entry.tags.map((tag) => this.#server.prefixed(tag));
+    return this.#server.run(commands.fill, key, entry, policy, tags, token);
   }
 
   async invalidate(key: string, how: Invalidation): Promise<boolean> {
     return Number(await this.#server.run(commands.invalidate, key, how)) === 1;
+  }
+
+  invalidateTags(tags: Keys, how: Invalidation, reached: Set<string>): Promise<void> {
+    return invalidateTags(this.#server, tags, how, reached);
   }
 
   primaryOf(key: string): string {
