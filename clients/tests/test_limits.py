@@ -84,7 +84,8 @@ def test_a_caller_whom_the_line_cannot_reach_hears_so_at_once(
     ahead = app.crowd([f"k{at}" for at in range(300)], returns=1, timeout="1h")
     redis.await_waiters(300)
     before, pending = redis.commands(), redis.stat("reads_pending")
-    assert app.get("late", timeout="20s").error == "LimitFullError"
+    late = app.get("late", timeout="20s")
+    assert (late.error, late.names("recent load times")) == ("LimitFullError", True)
     assert (redis.commands() - before)["CACHE.GETLOCK"] == 1
     assert app.get("kept", timeout="20s", stale_if_error="1h").value == "old"
     assert redis.stat("reads_pending") == pending
@@ -149,3 +150,57 @@ def test_a_read_inside_a_loader_runs_in_its_place(
     assert (middle.value, redis.stat("waiters")) == (2, 1)
     outer.finish(3)
     assert (call.value, unrelated.value) == (3, 4)
+
+
+def test_parallel_reads_inside_a_loader_take_turns(
+    start: Start, redis: Standalone, limit: Limit
+) -> None:
+    app = start(limit=limit, timeout="1h")
+    redis("SET", "warm", "1")
+    call = app.get("outer")
+    outer = app.next_load()
+    siblings = [outer.get(f"k{at}") for at in range(5)]
+    for at in range(5):
+        load = app.next_load()
+        assert outer.get("warm").value == 1
+        assert load.get(f"inner{at}", returns=2).value == 2
+        app.next_load()
+        # Those that wait for their turn hold no lease.
+        assert sum(redis("EXISTS", f"k{n}") for n in range(5)) == at + 1
+        assert len(app.loads) == 3 + 2 * at
+        load.finish("done")
+    assert [sibling.value for sibling in siblings] == ["done"] * 5
+    outer.finish(3)
+    assert call.value == 3
+
+
+def test_a_turn_that_never_comes_is_an_error_and_holds_up_nobody(
+    start: Start, limit: Limit
+) -> None:
+    app = start(limit=limit, timeout="1h")
+    call = app.get("outer")
+    outer = app.next_load()
+    first = outer.get("a")
+    running = app.next_load()
+    assert outer.get("b", timeout="500ms").error == "LimitFullError"
+    last = outer.get("c", returns=1)
+    running.fail()
+    assert (first.error, last.value) == ("LoaderError", 1)
+    outer.finish(2)
+    assert call.value == 2
+
+
+@pytest.mark.only("ioredis", "node-redis")
+def test_an_aborted_call_keeps_its_place_while_its_loader_runs(
+    start: Start, redis: Standalone, limit: Limit
+) -> None:
+    app = start(limit=limit, timeout="1h")
+    aborted = app.get("a")
+    load = app.next_load()
+    aborted.cancel()
+    assert aborted.error == "Cancelled"
+    behind = app.get("b", returns=2)
+    redis.await_waiters(1)
+    assert len(app.loads) == 1
+    load.finish(1)
+    assert (behind.value, app.peek("a").value) == (2, 1)

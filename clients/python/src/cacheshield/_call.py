@@ -11,6 +11,7 @@ from ._errors import LimitFullError, RecursiveLoadError, ShieldError, ShieldTime
 from ._keys import item_of
 from ._policy import Policy
 from ._runtime import Flag
+from ._turns import Place
 
 Clock = Callable[[], float]
 """Seconds that never go back."""
@@ -50,8 +51,8 @@ class _Load:
     cache: object
     keys: Collection[str]
     call: "Call"
-    limit: str | None
-    """The limit in which it has a place."""
+    place: Place | None
+    """Its place under a limit, whether its own or one in which it has the turn."""
     running: bool = True
 
 
@@ -70,6 +71,8 @@ class Call:
     """The context manager in which a background loader runs."""
     bell: Flag | None = None
     """Set when there is mail."""
+    place: Place | None = None
+    """That of an enclosing load, if the call takes a turn in it."""
 
     def __init__(
         self, policy: Policy, loader: Callable[..., Any], clock: Clock, batch: bool = False
@@ -95,9 +98,10 @@ class Call:
     def _nest(self, outer: _Load) -> None:
         self.deadline = min(self.deadline, self.clock() + outer.call.remaining())
         limit = self.read.limit
-        if limit is not None and any(load.limit == limit.name for load in self.enclosing()):
-            # It runs in that load's place, and must not queue behind it.
-            limit = None
+        for load in self.enclosing():
+            if limit is not None and load.place is not None and load.place.limit == limit.name:
+                # It runs in that load's place, and must not queue behind it.
+                self.place, limit = load.place, None
         # The outer entry would pass an old value off as fresh.
         self.read = self.read._replace(fresh=True, limit=limit)
 
@@ -114,6 +118,11 @@ class Call:
         return left if left > 0 else 0.0
 
     def expired(self, key: str, state: bytes = WAIT) -> ShieldError:
+        if state == FULL and self.remaining():
+            return LimitFullError(
+                f"no room to load {key!r}: the limit is full, and recent load times predict that"
+                " its turn would not come before the timeout"
+            )
         if state in (BUSY, FULL):
             return LimitFullError(f"no room to load {key!r} before the timeout: the limit is full")
         return ShieldTimeoutError(f"no value for {key!r} before the timeout")
@@ -133,8 +142,9 @@ class Call:
     @contextmanager
     def loading(self, cache: object, keys: Collection[str]) -> Iterator[None]:
         """Marks the calls that the loader makes. Keys are the same only in the same `cache`."""
-        limit = self.read.limit.name if self.read.limit and self.grants else None
-        load = _Load(cache, frozenset(keys), self, limit)
+        limit = self.policy.read.limit
+        placed = self.grants or self.place
+        load = _Load(cache, frozenset(keys), self, Place(limit.name) if limit and placed else None)
         previous = _current.set(load)
         try:
             yield
@@ -146,6 +156,6 @@ class Call:
         """A call of its own, with its own deadline, that takes over these keys' grants."""
         other = Call(self.policy._replace(guard=None), self.loader, self.clock, self.batch)
         other.deadline = self.clock() + timeout
-        other.outer, other.read = None, self.policy.read
+        other.outer, other.place, other.read = None, None, self.policy.read
         other.grants = {key: self.grants.pop(key) for key in keys}
         return other

@@ -20,6 +20,7 @@ from ._policy import Policy
 from ._reading import Reading, backing_off
 from ._runtime import Runtime
 from ._store import Invalidation, Store
+from ._turns import Turn
 
 _Result = Coroutine[Any, Any, Any]
 
@@ -31,6 +32,7 @@ class Engine:
         """Shields with an equal `cache` have the same keys."""
         self.store = store
         self.builder = Builder(store.filters, runtime, clock, config.around_background)
+        self._runtime = runtime
         self._clock = clock
         self.policy = config.policies.of
         self._cache = cache
@@ -42,7 +44,7 @@ class Engine:
         self._background = Background(store, loading, runtime, config)
         direct = Direct(loading, runtime, config)
         self._reading = Reading(
-            store, local, self._invalidations, loading, self._background, direct, config
+            store, local, self._invalidations, loading, self._background, direct, runtime, config
         )
 
     def get_or_load(self, key: str, loader: Callable[[], Any], policy: Policy) -> _Result:
@@ -86,6 +88,17 @@ class Engine:
     async def refresh(self, key: str, loader: Callable[[], Any], policy: Policy) -> bool:
         call = self._begin([key], loader, policy._replace(guard=None))
         call.read = call.read._replace(refresh=True)
+        if call.place is None:
+            return await self._refresh(call, key)
+        turn = Turn(self._runtime)
+        try:
+            if not call.place.join(turn) and not await turn.begun.wait(call.remaining()):
+                raise call.expired(key, BUSY)
+            return await self._refresh(call, key)
+        finally:
+            call.place.leave(turn)
+
+    async def _refresh(self, call: Call, key: str) -> bool:
         if (reply := await self.store.read(call, key)).state == DOWN:
             raise UnavailableError(f"Redis is unavailable, so {key!r} can't be loaded into it")
         try:

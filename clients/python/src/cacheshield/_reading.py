@@ -9,15 +9,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ._background import Background
-from ._call import DOWN, FAILED, FULL, HIT, MISS, NULL, PENDING, STALE, Call, Reply
+from ._call import BUSY, DOWN, FAILED, FULL, HIT, MISS, NULL, PENDING, STALE, Call, Reply
 from ._config import Config
 from ._direct import Direct
-from ._errors import OriginFailedError
+from ._errors import OriginFailedError, ShieldError
 from ._events import EventName, log
 from ._invalidations import Invalidations
 from ._loading import Loading
 from ._local import LocalTier
+from ._runtime import Runtime
 from ._store import Invalidation, Store
+from ._turns import Place, Turn
 
 _SERVED: dict[bytes, EventName] = {HIT: "hit", STALE: "stale", NULL: "null"}
 _GRACE = 0.1
@@ -51,8 +53,10 @@ class Reading:
         loading: Loading,
         background: Background,
         direct: Direct,
+        runtime: Runtime,
         config: Config,
     ) -> None:
+        self._runtime = runtime
         self._store = store
         self._local = local
         self._invalidations = invalidations
@@ -63,7 +67,7 @@ class Reading:
 
     async def one(self, call: Call, key: str) -> Any:
         """A plain hit is served here. It costs little more than GET only if it touches little."""
-        if self._local.on or self._invalidations.pending:
+        if self._local.on or self._invalidations.pending or call.place:
             return (await self.many(call, [key]))[key]
         reply = await self._store.read(call, key)
         if reply.state == HIT and reply.token is None:
@@ -82,9 +86,12 @@ class Reading:
         """Every key's value. `replies` are those of a first read, if one has been made."""
         values = self._copies(call, keys)
         try:
-            await self._resolve(call, keys, replies or {}, values)
-        except Exception:
-            if not await self._fall_back(call, keys, values):
+            if call.place is None:
+                await self._resolve(call, keys, replies or {}, values)
+            else:
+                await self._resolve_in_turn(call, call.place, keys, values)
+        except Exception as error:
+            if not await self._fall_back(call, keys, values, error):
                 raise
         return values
 
@@ -97,6 +104,21 @@ class Reading:
             if reply.state in _SERVED and (failed or _is_servable(call, reply)):
                 self._serve(call, key, reply, sent, values)
         return values
+
+    async def _resolve_in_turn(
+        self, call: Call, place: Place, keys: Sequence[str], values: dict[str, Any]
+    ) -> None:
+        """No lease is held while waiting for the turn, and hits don't wait for it."""
+        turn = Turn(self._runtime)
+        try:
+            if not place.join(turn):
+                values |= await self.peek(call, keys)
+                lacking = [key for key in keys if key not in values]
+                if lacking and not await turn.begun.wait(call.remaining()):
+                    raise call.expired(lacking[0], BUSY)
+            await self._resolve(call, keys, {}, values)
+        finally:
+            place.leave(turn)
 
     async def _resolve(
         self, call: Call, keys: Sequence[str], replies: dict[str, Reply], values: dict[str, Any]
@@ -199,12 +221,10 @@ class Reading:
         if keys := todo.load + old:
             try:
                 new |= await self._loading.load(call, keys)
-            except Exception:
+            except Exception as error:
                 if todo.load:
                     raise
-                log.warning(
-                    "%r failed to reload, so its old value is served", old[0], exc_info=True
-                )
+                _log_old_value(old[0], "failed to reload", error)
         for key in todo.reload.keys() - new.keys():
             self._report(todo.reload[key], key)
         values |= new
@@ -238,17 +258,23 @@ class Reading:
                     self._report("local_hit", key)
         return values
 
-    async def _fall_back(self, call: Call, keys: Sequence[str], values: dict[str, Any]) -> bool:
+    async def _fall_back(
+        self, call: Call, keys: Sequence[str], values: dict[str, Any], error: Exception
+    ) -> bool:
         """Serves old values in an error's place, if `stale_if_error` has kept all that it needs."""
         if not call.policy.falls_back or call.outer is not None:
             return False
         lacking = [key for key in keys if key not in values]
         values |= await self.peek(call, lacking, failed=True)
         if served := all(key in values for key in lacking):
-            log.warning(
-                "%r could not be loaded, so its old value is served", lacking[0], exc_info=True
-            )
+            _log_old_value(lacking[0], "could not be loaded", error)
         return served
+
+
+def _log_old_value(key: str, what: str, error: Exception) -> None:
+    """The shield's own errors say all that there is to say, and come in crowds."""
+    trace = None if isinstance(error, ShieldError) else error
+    log.warning("%r %s, so its old value is served: %r", key, what, error, exc_info=trace)
 
 
 def _is_servable(call: Call, reply: Reply) -> bool:
