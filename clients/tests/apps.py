@@ -153,7 +153,7 @@ class App:
 
     - `codec`: "shouting", "v1" or "v2", which each read only their own, or "one-way".
     - `missing`: "type", "types" or "test", which all match "NotFound".
-    - `ttl` and `store_if`: see `member`.
+    - `ttl`, `store_if` and `tags`: see `member`.
     - `around_background`: "carry", which gives the loader the tenant "<the caller's> carried", and
       reports the event `unwrapped` when it ends.
 
@@ -222,6 +222,9 @@ class App:
 
     def invalidate_many(self, keys: Any, **options: Any) -> Call:
         return self.call("invalidate_many", keys, options=options)
+
+    def invalidate_tags(self, tags: Any, **options: Any) -> Call:
+        return self.call("invalidate_tags", tags, options=options)
 
     def peek(self, key: str, **options: Any) -> Call:
         """The packages' `get`."""

@@ -282,10 +282,10 @@ class Standalone:
 
 class Cluster(Standalone):
     kind = "cluster"
+    _CONFIG = "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 120000"
 
     def __init__(self, *, module: bool = True) -> None:
-        config = "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 120000"
-        self.servers = [Server(config, module=module) for _ in range(3)]
+        self.servers = [Server(self._CONFIG, module=module) for _ in range(3)]
         self._owners: list[Server] = []
         for at, server in enumerate(self.servers):
             first, end = len(self._owners), 16384 * (at + 1) // 3
@@ -300,6 +300,17 @@ class Cluster(Standalone):
 
     def owner(self, key: str) -> Server:
         return self._owners[key_slot(key.encode())]
+
+    def add_primary(self) -> Server:
+        """One that has no slots."""
+        self.servers.append(new := Server(self._CONFIG))
+        for other in self.servers[:-1]:
+            new("CLUSTER", "MEET", HOST, other.port, other.bus_port)
+        name = new("CLUSTER", "MYID")
+        for server in self.servers:
+            eventually("all know it", lambda s=server: name in s("CLUSTER", "NODES"))
+        eventually("it knows the slots", lambda: "state:ok" in new("CLUSTER", "INFO"))
+        return new
 
     def move(self, key: str) -> None:
         """Moves the key's slot to another shard."""

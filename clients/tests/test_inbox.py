@@ -6,7 +6,8 @@ from typing import Any
 
 import pytest
 from apps import EVENT_LOOPS, App, Call, Start
-from servers import Server, Standalone, documented_acl, eventually, frozen
+from redis import Redis
+from servers import HOST, Server, Standalone, documented_acl, eventually, frozen
 
 pytestmark = pytest.mark.only("standalone")
 
@@ -207,3 +208,23 @@ def test_an_inbox_and_a_kept_filter_keep_no_process_alive(start: Start, redis: S
     eventually("a build", lambda: redis("CACHE.BF.CHECK", "ids", 2) == [0])
     redis.owner("ids").inbox()
     assert app.exit() == 0
+
+
+def test_no_call_waits_on_an_inbox_that_its_process_has_dropped(
+    app: App, redis: Standalone
+) -> None:
+    """Another connection stands in for the old one, whose end the server has yet to notice."""
+    server, token = redis.owner("k"), redis.hold("k")
+    with server.configured("slowlog-log-slower-than", 0):
+        server("SLOWLOG", "RESET")
+        assert app.get("first", returns=1).value == 1
+        commands = [entry[3] for entry in server("SLOWLOG", "GET", 128)]
+    name = next(command[1] for command in commands if command[0].upper() == "CACHE.INBOX")
+    server("CLIENT", "KILL", "ID", server.inbox()["id"])
+    assert app.peek("first").value == app.peek("first").value == 1
+    with Redis(HOST, server.port, single_connection_client=True) as lingering:
+        lingering.execute_command("CACHE.INBOX", name)
+        call = app.get("k", timeout="1h")
+        app.await_event("wait")
+    redis("CACHE.SETJ", "k", "2", 60, "TOKEN", token)
+    assert call.value == 2

@@ -169,3 +169,20 @@ def test_a_filter_is_built_again_when_due_or_after_a_failed_scan() -> None:
     assert [shield.rebuild_filter("ids", list, capacity=9, every=60) for _ in "ab"] == [True, False]
     shield.clock.advance(60)
     assert shield.rebuild_filter("ids", list, capacity=9, every=60)
+
+
+def test_tags_end_entries_refuse_loads_and_hold_fills() -> None:
+    shield = FakeShield(ttl=60)
+    page = shield.cached("page:{pk}", tags=["row:{pk}"])(lambda pk: pk)
+    assert (page(1), page(2)) == (1, 2)
+    shield.get_or_load("absent", lambda: None, tags=lambda row: {f"row:{row or 1}"})
+    shield.get_or_load("list", lambda: [1, 2], tags=lambda rows: (f"row:{pk}" for pk in rows))
+    shield.invalidate_tags(["row:1"], stale=5)
+    keys = ["page:1", "page:2", "absent", "list"]
+    assert [shield.get(key, "miss") for key in keys] == [1, 2, "miss", [1, 2]]
+    shield.clock.advance(5)
+    assert [shield.get(key, "miss") for key in keys] == ["miss", 2, "miss", "miss"]
+    assert shield.get_or_load("k", lambda: [shield.invalidate_tags(["x"], hold=5)], tags=["x"])
+    assert shield.get_or_load("k", lambda: 2, tags=["x"]) == shield.get("k") == 2
+    shield.clock.advance(5)
+    assert shield.get("k") is None

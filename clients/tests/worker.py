@@ -277,6 +277,7 @@ def steps(call: Message) -> list[Callable[[], Any]]:
         "set": [call.get("value")],
         "invalidate": [],
         "invalidate_many": [],
+        "invalidate_tags": [],
         "add_to_filter": [call.get("items")],
     }.get(op, [loader_for(call)])
     return [lambda: getattr(shield, op)(call["key"], *args, **options)]

@@ -110,6 +110,12 @@ class AsyncShield(Base):
         """See `Shield.invalidate_many`."""
         return await self._engine.invalidate(keys, stale, hold)
 
+    async def invalidate_tags(
+        self, tags: Iterable[str], *, stale: Duration | None = None, hold: Duration | None = None
+    ) -> None:
+        """See `Shield.invalidate_tags`."""
+        await self._engine.invalidate_tags(tags, stale, hold)
+
     async def add_to_filter(self, name: str, items: Items) -> None:
         """See `Shield.add_to_filter`."""
         await self._engine.builder.add(name, items)

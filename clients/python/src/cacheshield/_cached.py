@@ -7,7 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overloa
 
 from . import _checks as checks
 from ._engine import Engine
-from ._keys import item_template, key_template
+from ._keys import item_template, key_template, tag_template
 from ._options import Guard
 from ._policy import Policy
 
@@ -84,7 +84,8 @@ def decorate(
     policy.require_ttl()
     checks.function("what cached decorates", function)
     name = key if callable(key) else key_template(checks.text("the key template", key), function)
-    policy_of = _with_guard(policy, function)
+    tagged = _with_tags(policy, function)
+    policy_of = _with_guard(policy.guard, tagged, function)
 
     def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Callable[[], Any]]:
         named = name(*args, **kwargs)
@@ -101,7 +102,7 @@ def decorate(
         return engine().get_or_load(*bind(args, kwargs), policy_of(*args, **kwargs))
 
     def refresh(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, bool]:
-        return engine().refresh(*bind(args, kwargs), policy)
+        return engine().refresh(*bind(args, kwargs), tagged(*args, **kwargs))
 
     async def invalidate(*args: Any, **kwargs: Any) -> bool:
         return bool(await engine().invalidate([name(*args, **kwargs)], None, None))
@@ -112,10 +113,23 @@ def decorate(
     return cached
 
 
-def _with_guard(policy: Policy, function: Callable[..., Any]) -> Callable[..., Policy]:
-    """The policy for each call's arguments, since a guard's item is a template too."""
-    guard = policy.guard
-    if guard is None or not isinstance(guard.item, str):
+def _with_tags(policy: Policy, function: Callable[..., Any]) -> Callable[..., Policy]:
+    """The policy for each call's arguments, since each tag in a list is a template too."""
+    if callable(policy.tags) or not policy.tags:
         return lambda *_, **__: policy
+    templates = [tag_template(tag, function) for tag in policy.tags]
+    return lambda *args, **kwargs: policy._replace(
+        tags=tuple([tag(*args, **kwargs) for tag in templates])
+    )
+
+
+def _with_guard(
+    guard: Guard | None, policy_of: Callable[..., Policy], function: Callable[..., Any]
+) -> Callable[..., Policy]:
+    """The same for a guard's item."""
+    if guard is None or not isinstance(guard.item, str):
+        return policy_of
     item = item_template(guard.item, function)
-    return lambda *args, **kwargs: policy._replace(guard=Guard(guard.filter, item(*args, **kwargs)))
+    return lambda *args, **kwargs: policy_of(*args, **kwargs)._replace(
+        guard=Guard(guard.filter, item(*args, **kwargs))
+    )

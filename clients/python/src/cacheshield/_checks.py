@@ -36,6 +36,19 @@ def distinct_keys(keys: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(text("a key", key) for key in keys))
 
 
+def distinct_tags(name: str, value: object) -> tuple[str, ...]:
+    if isinstance(value, str | bytes):
+        raise TypeError(f"{name} must be a list of tags, not one string")
+    if not isinstance(value, Iterable):
+        raise TypeError(f"{name} must be a list of tags, not {type(value).__name__}")
+    tags = tuple(dict.fromkeys([text("a tag", tag) for tag in value]))
+    try:
+        "".join(tags).encode()
+    except UnicodeEncodeError:
+        raise ValueError("a tag must be free of lone surrogates") from None
+    return tags
+
+
 def known(options: Iterable[str], names: Collection[str]) -> None:
     for name in options:
         if name not in names:

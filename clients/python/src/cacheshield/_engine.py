@@ -115,11 +115,15 @@ class Engine:
     async def invalidate(
         self, keys: Iterable[str], stale: Duration | None, hold: Duration | None
     ) -> int:
-        request = Invalidation(
-            0 if stale is None else lifetime("stale", stale),
-            0 if hold is None else seconds("hold", hold),
-        )
+        request = _invalidation(stale, hold)
         return await self._invalidations.send(checks.distinct_keys(keys), request)
+
+    async def invalidate_tags(
+        self, tags: Iterable[str], stale: Duration | None, hold: Duration | None
+    ) -> None:
+        request = _invalidation(stale, hold)
+        if distinct := checks.distinct_tags("tags", tags):
+            await self._invalidations.send_tags(distinct, request)
 
     async def close(self) -> None:
         self.builder.close()
@@ -139,6 +143,13 @@ class Engine:
             if call.outer is not None:
                 call.refuse_recursion(self._cache, key)
         return call
+
+
+def _invalidation(stale: Duration | None, hold: Duration | None) -> Invalidation:
+    return Invalidation(
+        0 if stale is None else lifetime("stale", stale),
+        0 if hold is None else seconds("hold", hold),
+    )
 
 
 def _no_loader() -> None:

@@ -16,6 +16,14 @@ class _Entry(NamedTuple):
     data: bytes | None
     fresh_until: float
     gone_at: float
+    tags: tuple[str, ...]
+
+
+class _Tag(NamedTuple):
+    """A tag's last invalidation."""
+
+    serial: int = -1
+    held_until: float = -math.inf
 
 
 class _FakeFilters:
@@ -59,6 +67,7 @@ class FakeStore:
         """Those that can still fill."""
         self._backoffs: dict[str, float] = {}
         self._holds: dict[str, float] = {}
+        self._tags: dict[str, _Tag] = {}
         self._serials = itertools.count()
 
     def guards(self, call: Call, key: str) -> bool:
@@ -93,9 +102,13 @@ class FakeStore:
         """Leases never run out."""
 
     async def fill(self, call: Call, fills: Mapping[str, Fill]) -> dict[str, bool | Exception]:
-        stored: dict[str, bool | Exception] = {key: self._use(call, key) for key in fills}
-        for key in filter(stored.get, fills):
-            await self.put(key, fills[key], 0)
+        stored: dict[str, bool | Exception] = {}
+        for key, fill in fills.items():
+            granted = int(call.grants[key].token)
+            overtaken = any(self._tag(tag).serial > granted for tag in fill.tags)
+            stored[key] = self._use(call, key) and not overtaken
+            if stored[key]:
+                await self.put(key, fill, 0)
         return stored
 
     async def release(
@@ -108,15 +121,29 @@ class FakeStore:
                     self._entries.pop(key, None)
 
     async def put(self, key: str, fill: Fill, timeout: float) -> None:
-        now, hold = self._clock(), self._holds.get(key, -math.inf)
-        last = hold if hold > now else math.inf
+        now = self._clock()
+        holds = [self._holds.get(key, now), *(self._tag(tag).held_until for tag in fill.tags)]
+        last = min((hold for hold in holds if hold > now), default=math.inf)
         fresh_until = min(now + (fill.life.ttl or _NULL_TTL), last)
         gone_at = min(fresh_until + (fill.life.stale or 0), last)
         self._void(key)
-        self._entries[key] = _Entry(fill.data, fresh_until, gone_at)
+        self._entries[key] = _Entry(fill.data, fresh_until, gone_at, fill.tags)
 
     async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
         return {key: self._invalidate(key, request) for key, request in keys.items()}
+
+    async def invalidate_tags(
+        self, tags: Sequence[str], request: Invalidation, reached: set[str]
+    ) -> None:
+        until, ended = self._clock() + request.hold, set(tags)
+        for tag in tags:
+            self._tags[tag] = _Tag(next(self._serials), max(until, self._tag(tag).held_until))
+        for key, entry in list(self._entries.items()):
+            if not ended.isdisjoint(entry.tags):
+                self._end(key, request.stale)
+
+    def primary(self, key: str) -> str:
+        return ""
 
     async def close(self) -> None:
         """There is nothing to close."""
@@ -130,9 +157,18 @@ class FakeStore:
             return False
         self._void(key)
         self._holds[key] = max(self._holds.get(key, now), now + request.hold)
-        if (entry := self._entries.pop(key, None)) is not None and entry.data is not None:
-            self._entries[key] = _Entry(entry.data, now, min(entry.gone_at, now + request.stale))
+        self._end(key, request.stale)
         return held.state != MISS
+
+    def _end(self, key: str, stale: float) -> None:
+        """Leaves a value, but not a negative entry, to be served as stale for at most so long."""
+        now = self._clock()
+        if (entry := self._entries.pop(key, None)) is not None and entry.data is not None:
+            gone_at = min(entry.gone_at, now + stale)
+            self._entries[key] = entry._replace(fresh_until=now, gone_at=gone_at)
+
+    def _tag(self, name: str) -> _Tag:
+        return self._tags.get(name, _Tag())
 
     def _look(self, key: str, fresh: bool) -> Reply:
         now, entry = self._clock(), self._entries.get(key)

@@ -1,4 +1,4 @@
-"""Templates for keys and for a guard's items.
+"""Templates for keys, for tags and for a guard's items.
 
 A key can be read back into its fields, so different values can't share one. Each step loses
 nothing: a value becomes text, a string that would pass for another kind of value is escaped, and
@@ -120,6 +120,18 @@ def item_template(template: str, function: Callable[..., Any]) -> Callable[..., 
     return item
 
 
+def tag_template(template: str, function: Callable[..., Any]) -> Callable[..., str]:
+    """Compiles a tag's template. Nothing is escaped, as the tag must match what is invalidated."""
+    item = item_template(template, function)
+
+    def tag(*args: Any, **kwargs: Any) -> str:
+        if isinstance(text := item(*args, **kwargs), bytes):
+            raise TypeError(f"the tag {template!r} takes no bytes and no lone surrogates")
+        return str(text)
+
+    return tag
+
+
 def item_of(value: object) -> str | bytes | int:
     """What is sent for a filter's item."""
     if type(value) is int:
@@ -137,7 +149,7 @@ def item_of(value: object) -> str | bytes | int:
     if isinstance(value, _IDS):
         return item_of(str(value))
     raise TypeError(
-        "a filter's item is an id, such as a str, bytes, an int or a UUID,"
+        "a tag's field or a filter's item is an id, such as a str, bytes, an int or a UUID,"
         f" not a value of type {type(value).__name__}"
     )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ._call import Call
 from ._config import Config
 from ._local import LocalTier
-from ._policy import Policy
+from ._policy import Life, Policy
 from ._runtime import Interrupted, Runtime
 from ._store import Fill, Store
 
@@ -24,11 +24,18 @@ class Loaded(NamedTuple):
 def prepare(policy: Policy, value: object) -> Loaded:
     """Raises unless the value can be stored and read back."""
     if value is None:
-        return Loaded(None, Fill(None, policy.null_life), policy.wants(None))
+        return _absent(policy) if policy.wants(None) else Loaded(None, Fill(None, Life()), False)
     fill = Fill(policy.codec.encode(value), policy.life_of(value))
     if not isinstance(fill.data, bytes):
         raise TypeError(f"the codec's encode must return bytes, not {type(fill.data).__name__}")
-    return Loaded(policy.codec.decode(fill.data), fill, fill.life.ttl != 0 and policy.wants(value))
+    decoded = policy.codec.decode(fill.data)
+    if fill.life.ttl == 0 or not policy.wants(value):
+        return Loaded(decoded, fill, False)
+    return Loaded(decoded, fill._replace(tags=policy.tags_of(value)))
+
+
+def _absent(policy: Policy) -> Loaded:
+    return Loaded(None, Fill(None, policy.null_life, policy.tags_of(None)))
 
 
 class Loading:
@@ -44,8 +51,9 @@ class Loading:
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
         """Loads and fills keys whose grants the call holds. None of these grants outlasts it."""
         try:
-            absent = Loaded(None, Fill(None, call.policy.null_life))
-            if loaded := dict.fromkeys(await self._rejected(call, keys), absent):
+            loaded: dict[str, Loaded] = {}
+            if rejected := await self._rejected(call, keys):
+                loaded = dict.fromkeys(rejected, _absent(call.policy))
                 await self._fill(call, loaded)
             if wanted := [key for key in keys if key not in loaded]:
                 loaded |= (found := await self._run_with_lease(call, wanted))

@@ -40,6 +40,11 @@ class LocalTier:
             if self.on and sent > self._changed:
                 self._copies[key] = Copy(reply.data, sent + life)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._changed = self._clock()
+            self._copies.clear()
+
     def forget(self, keys: Iterable[str]) -> None:
         if self.on:
             with self._lock:

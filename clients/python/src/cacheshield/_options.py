@@ -1,6 +1,6 @@
 """The options of a call and the settings of a shield, as users write them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
@@ -51,6 +51,7 @@ class SetOptions(_Common, total=False):
     delta: Duration | None
     null_ttl: Duration | None
     null_jitter: Duration | None
+    tags: Collection[str] | Callable[[Any], Iterable[str] | None] | None
 
 
 class LoadOptions(GetOptions, SetOptions, total=False):

@@ -7,7 +7,7 @@ the load, and every call would then reach the origin.
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 _LONGEST_LIMIT_NAME = 128
+_MOST_TAGS = 1024
 _PERCENT = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*%\s*")
 
 
@@ -67,6 +68,19 @@ class Policy(NamedTuple):
     ttl_of: Callable[[Any], Duration] | None = None
     store_if: Callable[[Any], object] | None = None
     missing: Callable[[Exception], bool] | None = None
+    tags: tuple[str, ...] | Callable[[Any], object] = ()
+
+    def tags_of(self, value: object) -> tuple[str, ...]:
+        if not callable(function := self.tags):
+            return function
+        try:
+            tags = _ask("tags", lambda value: _drained(function(value)), value)
+        except ValueError:
+            # A function that was written for values has no tags for absence.
+            if value is None:
+                return ()
+            raise
+        return () if tags is None and value is None else _tag_list("the result of tags", tags)
 
     def life_of(self, value: object) -> Life:
         """Its ttl is 0 if the value has expired already."""
@@ -101,6 +115,11 @@ def _ask(name: str, function: Callable[[Any], T], value: object) -> T:
         answer.close()
         raise TypeError(f"the {name} function must not be async")
     return answer
+
+
+def _drained(result: object) -> object:
+    """A generator raises only when it is read."""
+    return list(result) if isinstance(result, Iterator) else result
 
 
 class Policies:
@@ -234,9 +253,22 @@ def _missing(value: Any) -> Callable[[Exception], bool] | None:
     return lambda error: isinstance(error, kinds)
 
 
+def _tag_list(name: str, value: object) -> tuple[str, ...]:
+    if len(tags := checks.distinct_tags(name, value)) > _MOST_TAGS:
+        raise ValueError(f"an entry can have at most {_MOST_TAGS} tags, not {len(tags)}")
+    return tags
+
+
+def _tags(value: object) -> object:
+    if value is None:
+        return ()
+    return value if callable(value) else _tag_list("tags", value)
+
+
 _OBJECTS: dict[str, Callable[[Any], Any]] = {
     "codec": _codec,
     "guard": _guard,
     "missing": _missing,
+    "tags": _tags,
     "store_if": lambda value: None if value is None else checks.function("store_if", value),
 }

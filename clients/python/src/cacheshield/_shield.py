@@ -76,7 +76,10 @@ class Shield(Base):
     ) -> _NullableDecorator: ...
 
     def cached(self, key: str | Callable[..., str], **options: Any) -> Any:
-        """Decorates a loader. `key` is a function of its arguments or a template: "user:{id}"."""
+        """Decorates a loader. `key` is a function of its arguments or a template: "user:{id}".
+
+        A guard's item is a template too, and so is each tag in a list.
+        """
 
         def blocking(call: Callable[..., Any]) -> Callable[..., Any]:
             return lambda *args, **kwargs: finish(call(*args, **kwargs))
@@ -111,6 +114,15 @@ class Shield(Base):
     ) -> int:
         """Invalidates each key, in one round trip a primary. Returns how many held anything."""
         return finish(self._engine.invalidate(keys, stale, hold))
+
+    def invalidate_tags(
+        self, tags: Iterable[str], *, stale: Duration | None = None, hold: Duration | None = None
+    ) -> None:
+        """Drops every entry that has one of the tags, and refuses such fills by loads under way.
+
+        If it misses any primary it raises `UnavailableError`, and is retried in the background.
+        """
+        finish(self._engine.invalidate_tags(tags, stale, hold))
 
     def add_to_filter(self, name: str, items: Iterable[Item]) -> None:
         """Adds ids to a guard's filter, and to its rebuild if one is under way."""

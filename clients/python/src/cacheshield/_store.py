@@ -1,6 +1,6 @@
 """The seam between the read loop and whatever holds the cache: a server, or the fake for tests.
 
-Keys and filter names cross it without their prefix. Times are in seconds.
+Keys, tags and filter names cross it without their prefix. Times are in seconds.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +16,7 @@ class Fill(NamedTuple):
     data: bytes | None
     """None for a negative entry."""
     life: Life
+    tags: tuple[str, ...] = ()
 
 
 class Invalidation(NamedTuple):
@@ -88,6 +89,14 @@ class Store(Protocol):
 
     async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
         """Says whether each key held anything."""
+
+    async def invalidate_tags(
+        self, tags: Sequence[str], request: Invalidation, reached: set[str]
+    ) -> None:
+        """If it raises `UnavailableError`, `reached` has the primaries that it did reach."""
+
+    def primary(self, key: str) -> str:
+        """The name of the key's primary, as `reached` has it."""
 
     async def close(self) -> None: ...
 

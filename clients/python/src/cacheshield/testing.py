@@ -47,7 +47,7 @@ class _Fake(Base):
 
 
 class FakeShield(_Fake, Shield):
-    """A `Shield` that has values, expiry, invalidation and filters, and no waiting or limits."""
+    """A `Shield` that has values, expiry, invalidation, tags and filters, but no waiting."""
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._fake(Threads(), settings)

@@ -59,7 +59,7 @@ class Cluster:
         await self._refresh.see_out(self._load, deadline)
 
     def redirect(self, source: Node, error: AskError) -> Node | None:
-        node = self._node(self._address(error.host, error.port, source.name.rpartition(":")[0]))
+        node = self.named_by(source, error.host, error.port)
         if isinstance(error, MovedError):
             self._owners[error.slot_id] = node
             self.suspect()
@@ -72,6 +72,13 @@ class Cluster:
 
     def nodes(self) -> Iterable[Node]:
         return list(self._nodes.values())
+
+    def owners(self) -> list[Node]:
+        """The primaries that have slots, as far as the map knows."""
+        return [node for node in dict.fromkeys(self._owners) if node is not None]
+
+    def named_by(self, source: Node, host: str, port: int) -> Node:
+        return self._node(self._address(host, port, source.name.rpartition(":")[0]))
 
     def _address(self, host: str, port: int, informant: str) -> Address:
         """A node that announces no host is on the host of the node that spoke of it."""

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from redis.exceptions import AskError, MovedError, ReadOnlyError, TryAgainError
 
 from .._errors import ModuleMissingError
+from ._cluster import Cluster
+from ._everywhere import Round
 from ._faults import Late, Lost, Outage, caused, explain, is_outage
 from ._io import Args, Deadline, Io, Node, Shared, Wire, ask
 from ._routes import Routes
@@ -35,6 +37,7 @@ class _Hop(NamedTuple):
 class Link:
     def __init__(self, io: Io, routes: Routes) -> None:
         self.runtime = io.runtime
+        self.is_cluster = isinstance(routes, Cluster)
         self._io = io
         self._routes = routes
         self._probe: Shared[bool] = Shared(io)
@@ -74,6 +77,14 @@ class Link:
         hops = {_Hop(node): group for node, group in groups.items()}
         await self._scatter(hops, commands, replies, deadline)
         return replies
+
+    async def send_everywhere(self, commands: Sequence[Args], reached: set[str]) -> None:
+        """One `Round` of a cluster. It adds the primaries that it reaches, even if it raises."""
+        visit = Round(self._io, cast(Cluster, self._routes), commands)
+        try:
+            await visit.run()
+        finally:
+            reached |= visit.reached
 
     async def find(self, key: str, timeout: float) -> str:
         """`primary`, after asking the cluster if it is unknown."""

@@ -9,6 +9,8 @@ from .._link import Args, Command
 from .._policy import Life, Percent, Read
 from .._store import Build, Fill, Invalidation, WireItem
 
+_TAGS_AT_ONCE = 10_000
+
 
 class Commands:
     def __init__(self, prefix: str) -> None:
@@ -46,6 +48,8 @@ class Commands:
 
     def fill(self, key: str, fill: Fill, token: bytes | None) -> Command:
         options = (*_life(fill.life), *(() if token is None else (b"TOKEN", token)))
+        if fill.tags:
+            options += (b"TAGS", *self._counted(fill.tags))
         if fill.data is None:
             return self._on("CACHE.SETNULL", key, *options)
         return self._on("CACHE.SETJ", key, fill.data, *options)
@@ -61,10 +65,13 @@ class Commands:
         return self._on(
             "CACHE.INVALIDATE",
             key,
-            *_option(b"STALE", request.stale or None),
-            *_option(b"HOLD", request.hold or None),
+            *_windows(request),
             *(() if request.if_equal is None else (b"IFEQ", request.if_equal)),
         )
+
+    def invalidate_tags(self, tags: Sequence[str], request: Invalidation) -> list[Args]:
+        batches = [tags[at : at + _TAGS_AT_ONCE] for at in range(0, len(tags), _TAGS_AT_ONCE)]
+        return [("CACHE.INVALIDATETAGS", *self._counted(b), *_windows(request)) for b in batches]
 
     def add_items(self, name: str, items: Sequence[WireItem]) -> Command:
         return self._on("CACHE.BF.MADD", name, *items)
@@ -87,6 +94,9 @@ class Commands:
     def commit_build(self, name: str, token: bytes) -> Command:
         return self._on("CACHE.BF.COMMIT", name, token)
 
+    def _counted(self, tags: Sequence[str]) -> Args:
+        return (len(tags), *(self.prefix + tag for tag in tags))
+
     def _on(self, name: str, key: str, *args: bytes | str | float) -> Command:
         key = self.prefix + key
         return (key, (name, key, *args))
@@ -100,6 +110,10 @@ def _time(seconds: float) -> bytes:
 
 def _option(word: bytes, seconds: float | None) -> Args:
     return () if seconds is None else (word, _time(seconds))
+
+
+def _windows(request: Invalidation) -> Args:
+    return _option(b"STALE", request.stale or None) + _option(b"HOLD", request.hold or None)
 
 
 @lru_cache(256)

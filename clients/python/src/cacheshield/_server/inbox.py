@@ -46,6 +46,12 @@ class Inbox:
         self._readers: dict[str, _Reader] = {}
         self._retry_at: dict[str, float] = {}
         """For each primary on which it could not be opened."""
+        self.dropped: set[str] = set()
+        """The primaries that may still hold it open, though nobody reads it there."""
+
+    def may_linger(self, key: str) -> bool:
+        """If so, a `pending` is not to be trusted. Ask between issuing a ticket and sending it."""
+        return self._primary(key) in self.dropped
 
     def serves(self, key: str) -> bool:
         """Whether a read of the key should name the inbox."""
@@ -118,6 +124,7 @@ class Inbox:
             reader.connection = connection = await self._link.connect(primary, timeout)
             await send(connection, read, timeout)
             self._retry_at.pop(primary, None)
+            self.dropped.discard(primary)
             reader.tried.set()
             while not reader.closed:
                 deliveries = await send(connection, read, _LONGEST_BLOCK + timeout)
@@ -139,8 +146,10 @@ class Inbox:
 
     def _end(self, reader: _Reader, primary: str) -> None:
         reader.closed = True
+        if reader.connection is not None:
+            self.dropped.add(primary)
         del self._readers[primary]
-        if reader.tried.is_set():
+        if reader.connection is not None:
             self.tickets.lose_all()
         reader.tried.set()
 

@@ -40,12 +40,15 @@ class Reads:
             await inbox.open(key, call.remaining())
         try:
             options = self._options(call, inbox, (key,))
+            doubtful = inbox.dropped and inbox.may_linger(key)
             if guard is not None and self.guards(call, key):
                 item = call.guarded_item(key)
                 command = self._commands.guarded_read(key, guard.filter, item, options)
             else:
                 command = self._commands.read(key, options)
             reply = _accept(call, inbox, key, await self._sender.send(command, call.policy.timeout))
+            if doubtful:
+                reply = _distrust(call, inbox, key, reply)
         except BaseException as error:
             self.withdraw(call)
             call.tickets.clear()
@@ -115,6 +118,7 @@ class Reads:
         commands = [
             self._commands.batch_read(batch, self._options(call, inbox, batch)) for batch in batches
         ]
+        doubtful = [key for key in keys if inbox.may_linger(key)] if inbox.dropped else []
         outcomes = await self._sender.send_all(commands, call.policy.timeout)
         answers: dict[str, Any] = {}
         lost: dict[str, int] = {}
@@ -126,7 +130,7 @@ class Reads:
         inbox.withdraw(lost)
         replies = dict.fromkeys(keys, Reply(DOWN)) | self._accept_all(call, answers)
         _raise_refusal(outcomes)
-        return replies
+        return replies | {key: _distrust(call, inbox, key, replies[key]) for key in doubtful}
 
     def _options(self, call: Call, inbox: Inbox, keys: Sequence[str]) -> Args:
         ticket = inbox.tickets.issue(call, keys) if inbox.serves(keys[0]) else None
@@ -171,6 +175,14 @@ def _accept(call: Call, inbox: Inbox, key: str, fields: Sequence[Any]) -> Reply:
         if reply.state == BUSY:
             return Reply(FULL)
     return reply
+
+
+def _distrust(call: Call, inbox: Inbox, key: str, reply: Reply) -> Reply:
+    """No mail would come from an inbox that the server has yet to find closed."""
+    if reply.state != PENDING:
+        return reply
+    inbox.withdraw({key: call.tickets.pop(key)})
+    return Reply(NOINBOX)
 
 
 def _raise_refusal(outcomes: Iterable[object]) -> None:

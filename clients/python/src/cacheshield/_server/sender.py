@@ -7,7 +7,7 @@ from .._call import Clock
 from .._config import Config
 from .._errors import ShieldTimeoutError, UnavailableError
 from .._events import log
-from .._link import Command, Crowded, Late, Link, Outage, Unwritable, explain
+from .._link import Args, Command, Crowded, Late, Link, Outage, Unwritable, explain
 from .breaker import Breaker
 
 
@@ -55,6 +55,21 @@ class Sender:
             elif self._breaker.troubled:
                 self._succeeded(key)
         return answers
+
+    async def send_everywhere(self, name: str, commands: Sequence[Args], reached: set[str]) -> None:
+        """Sends commands with no key to every primary. Their events have `name` for a key."""
+        if not self._link.is_cluster:
+            for args in commands:
+                await self.send((self._prefix + name, args))
+            return
+        try:
+            await self._link.send_everywhere(commands, reached)
+        except Exception as error:
+            # No one breaker answers for it.
+            self._report("redis_error", name, error)
+            if isinstance(error, Outage):
+                raise UnavailableError(f"Redis is unavailable: {error}") from error
+            raise
 
     def explain_element(self, key: str, error: Exception) -> Exception:
         """The error to raise for one that came inside a reply."""

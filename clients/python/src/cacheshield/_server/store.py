@@ -82,6 +82,19 @@ class ServerStore:
         commands = [self._commands.invalidate(key, request) for key, request in keys.items()]
         return _outcomes(keys, await self._sender.send_all(commands))
 
+    async def invalidate_tags(
+        self, tags: Sequence[str], request: Invalidation, reached: set[str]
+    ) -> None:
+        commands = self._commands.invalidate_tags(tags, request)
+        await self._sender.send_everywhere(tags[0], commands, reached)
+        if self._link.is_cluster:
+            # Meanwhile an entry on one primary may have been rebuilt from an old one on another.
+            reached.clear()
+            await self._sender.send_everywhere(tags[0], commands, reached)
+
+    def primary(self, key: str) -> str:
+        return self._link.primary(self._commands.prefix + key)
+
     async def close(self) -> None:
         await self._inboxes.close()
         await self._link.close()
