@@ -9,6 +9,7 @@
 
 local gauges = {
   leases = true, waiters = true, inboxes = true, holds = true, tracked_keys = true, negative_entries = true, limits = true,
+  tag_memory = true,
 }
 local series = {}
 

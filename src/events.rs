@@ -4,9 +4,14 @@ use cacheshield_core::cache::Scope;
 
 use crate::ffi::{Context, Event};
 use crate::store::filter::sweep;
-use crate::store::{alarm, refusal};
+use crate::store::{alarm, lineage, refusal};
 
 pub fn handle(ctx: &Context, event: Event) {
+    lineage::report(ctx.lock(), &event);
+    if matches!(event, Event::SaveStarted | Event::SaveEnded) {
+        // This may be a forked child, which must set no timer.
+        return;
+    }
     sweep::report(ctx, &event);
     if matches!(event, Event::RoleChange | Event::ConfigChange) {
         refusal::forget(ctx.lock());
@@ -18,8 +23,14 @@ pub fn handle(ctx: &Context, event: Event) {
             [first, second].into_iter().for_each(|db| cache.keys_changed(Scope::Database(db), now));
         }
         Event::RoleChange => cache.role_changed(now),
-        Event::ConfigChange => {}
         Event::SlotsLeft(slots) => cache.keys_changed(Scope::Slots(slots.ranges()), now),
         Event::Disconnect(client) => cache.disconnected(client, now),
+        Event::ConfigChange
+        | Event::Fork
+        | Event::SaveStarted
+        | Event::SaveEnded
+        | Event::LoadStarted { .. }
+        | Event::LoadEnded
+        | Event::Synced => {}
     });
 }

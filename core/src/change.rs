@@ -19,7 +19,7 @@ pub enum Write {
     Plain {
         expires: Instant,
     },
-    /// `value` counts only if the header has one.
+    /// `value` counts only if the header has one. The tags come from the same source, and a marker has none.
     Entry {
         header: Header,
         expires: Instant,

@@ -16,6 +16,8 @@ pub enum Stored {
     Entry {
         header: Header,
         expires: Instant,
+        /// Set if one of its tags was invalidated: until when its value may be served as stale.
+        cut: Option<Instant>,
     },
 }
 
@@ -66,8 +68,11 @@ impl Stored {
                 let content = Content::Value { fresh_until: end, gone_at: end, pace: None };
                 Header { content, hold_until: Instant::PAST }
             }
-            Self::Entry { header, expires } => Header {
-                content: header.content.ending_by(expires).alive_at(now),
+            Self::Entry { header, expires, cut } => Header {
+                content: cut
+                    .map_or(header.content, |end| header.content.invalidated(end))
+                    .ending_by(expires)
+                    .alive_at(now),
                 hold_until: if header.hold_until > now { header.hold_until } else { Instant::PAST },
             },
         }
@@ -99,6 +104,18 @@ impl Content {
             Self::Value { fresh_until, gone_at, pace } => {
                 Self::Value { fresh_until: fresh_until.min(limit), gone_at: gone_at.min(limit), pace }
             }
+        }
+    }
+
+    /// A value is stale until `end` at most, and anything else is gone.
+    #[inline]
+    pub fn invalidated(self, end: Instant) -> Self {
+        match self {
+            // The past, rather than now: it is stale on a replica whose clock is behind, too.
+            Self::Value { gone_at, .. } if end != Instant::PAST => {
+                Self::Value { fresh_until: Instant::PAST, gone_at: gone_at.min(end), pace: None }
+            }
+            _ => Self::Marker,
         }
     }
 

@@ -26,6 +26,8 @@ pub enum Error {
     SlotIsMoving,
     #[error("NOPERM IFEQ reveals the key's value, so it needs the permission to run CACHE.GET on that key")]
     MayNotCompare,
+    #[error("NOPERM this user has no permissions to access the tag {0}")]
+    ForbiddenTag(Quoted),
     #[error("ERR wrong number of arguments: {0} is missing")]
     Missing(&'static str),
     #[error("ERR option {0} needs a value")]
@@ -50,6 +52,8 @@ pub enum Error {
     TooLong { name: &'static str, max: Span },
     #[error("ERR numkeys is {0}, but fewer keys follow")]
     TooFewKeys(usize),
+    #[error("ERR count is {0}, but fewer tags follow")]
+    TooFewTags(usize),
     #[error("ERR no such inbox")]
     NoInbox,
     #[error("ERR this inbox is open on another connection")]
@@ -66,6 +70,10 @@ pub enum Error {
     UnknownVersion(Quoted),
     #[error("ERR the entry is damaged")]
     DamagedEntry,
+    #[error("ERR the record is damaged")]
+    DamagedRecord,
+    #[error("ERR this command is only for replication and the AOF")]
+    Internal,
     #[error(transparent)]
     Filter(#[from] FilterError),
 }

@@ -21,5 +21,6 @@ pub mod server;
 pub mod settings;
 pub mod slot;
 pub mod stats;
+pub mod tags;
 pub mod time;
 pub mod token;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::jitter::Jitter;
+use crate::tags::TagList;
 use crate::time::Span;
 
 /// A connection's id. The server never reuses one.
@@ -102,12 +103,13 @@ pub enum Release {
 }
 
 /// A write of a value or of a negative entry.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Fill<'a> {
     pub loaded: Loaded,
     pub jitter: Option<Jitter>,
     /// Any text that the client sent as its token.
     pub token: Option<&'a [u8]>,
+    pub tags: TagList<'a>,
 }
 
 /// What the origin answered. The bytes of a value stay with the caller.

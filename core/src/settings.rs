@@ -12,6 +12,7 @@ pub struct Settings {
     pub null_ttl: Span,
     pub delta: Span,
     pub max_negative_entries: u64,
+    pub max_tag_memory: u64,
     pub max_filter_size: u64,
     pub build_timeout: Span,
 }
@@ -67,6 +68,10 @@ pub const SETTINGS: &[Setting] = &[
         kind: Kind::Count { default: 1_000_000, field: |settings| &mut settings.max_negative_entries },
     },
     Setting {
+        name: "max-tag-memory",
+        kind: Kind::Bytes { default: 48 << 20, field: |settings| &mut settings.max_tag_memory },
+    },
+    Setting {
         name: "max-filter-size",
         kind: Kind::Bytes { default: 512 << 20, field: |settings| &mut settings.max_filter_size },
     },
@@ -89,6 +94,7 @@ impl Default for Settings {
             null_ttl: Span::ZERO,
             delta: Span::ZERO,
             max_negative_entries: 0,
+            max_tag_memory: 0,
             max_filter_size: 0,
             build_timeout: Span::ZERO,
         };

@@ -20,6 +20,9 @@ pub struct Stats {
     pub passes: u64,
     pub negative_capped: u64,
     pub limit_refused: u64,
+    pub tag_invalidations: u64,
+    /// Entries and fills that were dropped only because the log of tags no longer reached back to them.
+    pub tag_drops_forgotten: u64,
     pub guard_rejections: u64,
     pub guard_bypasses: u64,
     /// The last place counts the loads that are slower than every bound.
@@ -52,6 +55,8 @@ impl Stats {
             ("passes", self.passes),
             ("negative_capped", self.negative_capped),
             ("limit_refused", self.limit_refused),
+            ("tag_invalidations", self.tag_invalidations),
+            ("tag_drops_forgotten", self.tag_drops_forgotten),
             ("guard_rejections", self.guard_rejections),
             ("guard_bypasses", self.guard_bypasses),
             ("load_ms_sum", self.load_ms_sum),

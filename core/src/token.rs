@@ -1,29 +1,31 @@
 //! Tokens describe themselves, so that a key needs no list of the overrun tokens that may still fill it.
 //!
-//! A token is a grant's serial number and time, signed together with the identity of the key's record.
+//! A token is a grant's serial number, time and stamp, signed together with the identity of the key's record.
 //! It is therefore worthless on another key, in another database, and to another process.
 
 use data_encoding::BASE64URL_NOPAD;
 use siphasher::sip::SipHasher13;
 
+use crate::tags::Stamp;
 use crate::time::Instant;
 
 /// Numbers grants, waiters and records in the order in which they came.
 pub(crate) type Serial = u64;
 
-const BYTES: usize = 24;
-const TEXT: usize = 32;
+const BYTES: usize = 32;
+const TEXT: usize = 43;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token {
     pub(crate) serial: Serial,
     pub(crate) granted_at: Instant,
+    pub(crate) stamp: Stamp,
     signature: u64,
 }
 
 impl Token {
     pub fn to_text(&self) -> [u8; TEXT] {
-        let words = [self.signature, self.serial, self.granted_at.millis()].map(u64::to_le_bytes);
+        let words = [self.signature, self.serial, self.granted_at.millis(), self.stamp].map(u64::to_le_bytes);
         let mut text = [0; TEXT];
         BASE64URL_NOPAD.encode_mut(words.as_flattened(), &mut text);
         text
@@ -38,22 +40,27 @@ impl Signer {
         Self(SipHasher13::new_with_key(secret))
     }
 
-    pub fn issue(&self, record: Serial, serial: Serial, granted_at: Instant) -> Token {
-        Token { serial, granted_at, signature: self.sign([record, serial, granted_at.millis()]) }
+    pub fn issue(&self, record: Serial, serial: Serial, granted_at: Instant, stamp: Stamp) -> Token {
+        Token {
+            serial,
+            granted_at,
+            stamp,
+            signature: self.sign([record, serial, granted_at.millis(), stamp]),
+        }
     }
 
     /// The token that `text` spells, if it was issued for `record`.
     pub fn verify(&self, record: Serial, text: &[u8]) -> Option<Token> {
-        let mut words = [[0; 8]; 3];
+        let mut words = [[0; 8]; 4];
         if text.len() != TEXT || BASE64URL_NOPAD.decode_mut(text, words.as_flattened_mut()) != Ok(BYTES) {
             return None;
         }
-        let [signature, serial, granted_at] = words.map(u64::from_le_bytes);
-        let token = Token { serial, granted_at: Instant::from_millis(granted_at), signature };
-        (signature == self.sign([record, serial, granted_at])).then_some(token)
+        let [signature, serial, granted_at, stamp] = words.map(u64::from_le_bytes);
+        let token = Token { serial, granted_at: Instant::from_millis(granted_at), stamp, signature };
+        (signature == self.sign([record, serial, granted_at, stamp])).then_some(token)
     }
 
-    fn sign(&self, words: [u64; 3]) -> u64 {
+    fn sign(&self, words: [u64; 4]) -> u64 {
         self.0.hash(words.map(u64::to_le_bytes).as_flattened())
     }
 }

@@ -6,12 +6,13 @@ use cacheshield_core::look::serve;
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::reply::State;
 use cacheshield_core::request::KeyRef;
+use cacheshield_core::tags::Standing;
 use cacheshield_core::time::Instant;
 
 use super::filter::describe;
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::{now, with_cache};
-use crate::store::entry;
+use crate::store::entry::{self, Entry};
 
 pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let name = *Args::new(args).next("key")?;
@@ -21,6 +22,10 @@ pub fn info(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
     let (lock, out, db, now) = (ctx.lock(), ctx.replier(), ctx.db(), now(ctx));
     let mut key = ctx.open(name, Touch::Peek);
+    let (tags, standing) = key.native_mut::<Entry>().map_or((0, Standing::Valid), |bytes| {
+        let standing = with_cache(lock, |cache| cache.review(bytes));
+        (entry::decode(bytes).tags.map_or(0, |tags| tags.prints.len()), standing)
+    });
     let (stored, value) = entry::read(&mut key)?;
     let kind = match stored {
         Stored::Nothing => {
@@ -51,8 +56,9 @@ fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
         ("backoff_ms", activity.backoff_left.to_reply()),
         ("pass_ms", activity.pass_left.to_reply()),
         ("waiters", activity.waiters as i64),
+        ("tags", tags as i64),
     ];
-    out.map(texts.len() + numbers.len());
+    out.map(texts.len() + numbers.len() + 1);
     for (field, text) in texts {
         out.bytes(field.as_bytes());
         out.bytes(text.as_bytes());
@@ -60,6 +66,12 @@ fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
     for (field, number) in numbers {
         out.bytes(field.as_bytes());
         out.integer(number);
+    }
+    out.bytes(b"ended_by");
+    match standing {
+        Standing::Valid => out.nil(),
+        Standing::StaleUntil(_) | Standing::Invalidated => out.bytes(b"tag"),
+        Standing::Forgotten => out.bytes(b"forgotten"),
     }
     Ok(())
 }

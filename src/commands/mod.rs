@@ -6,6 +6,7 @@ mod filter;
 mod inbox;
 mod read;
 mod table;
+mod tags;
 mod write;
 
 use crate::ffi::{Command, Setup};

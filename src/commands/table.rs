@@ -5,7 +5,7 @@
 
 use cacheshield_core::protocol::cache::ReadOption;
 
-use super::{batch, describe, inbox, read, write};
+use super::{batch, describe, inbox, read, tags, write};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
 pub const READ_KEY: Param = Param::key("key", KeyUse::Read);
@@ -16,6 +16,8 @@ const DURATION: Param = Param::text("duration");
 const JITTER: Param = Param::text("range").option("JITTER");
 const STALE: Param = DURATION.option("STALE");
 const TOKEN: Param = Param::text("token");
+const TAG: Param = Param::text("tag").repeated();
+const TAGS: Param = Param::group("tags", &[Param::integer("count"), TAG]).option("TAGS");
 const ID: Param = Param::text("id");
 const TICKET: Param = Param::integer("ticket");
 
@@ -93,6 +95,7 @@ pub const COMMANDS: &[Command] = &[
             STALE,
             DURATION.option("DELTA"),
             TOKEN.option("TOKEN"),
+            TAGS,
         ],
         handler: Handler::new(write::setj),
     },
@@ -102,7 +105,7 @@ pub const COMMANDS: &[Command] = &[
         complexity: PER_WAITER,
         access: Access::Grow,
         fast: true,
-        params: &[WRITE_KEY, Param::text("ttl").optional(), JITTER, TOKEN.option("TOKEN")],
+        params: &[WRITE_KEY, Param::text("ttl").optional(), JITTER, TOKEN.option("TOKEN"), TAGS],
         handler: Handler::new(write::setnull),
     },
     Command {
@@ -131,6 +134,15 @@ pub const COMMANDS: &[Command] = &[
         fast: true,
         params: &[WRITE_KEY, STALE, DURATION.option("HOLD"), Param::text("value").option("IFEQ")],
         handler: Handler::new(write::invalidate),
+    },
+    Command {
+        name: "CACHE.INVALIDATETAGS",
+        summary: "Invalidates every entry and every load that has any of the tags.",
+        complexity: "O(N) for N tags",
+        access: Access::Write,
+        fast: true,
+        params: &[Param::integer("count"), TAG, STALE, DURATION.option("HOLD")],
+        handler: Handler::new(tags::invalidate),
     },
     Command {
         name: "CACHE.INFO",
@@ -163,6 +175,15 @@ pub const COMMANDS: &[Command] = &[
             Param::text("value").optional(),
         ],
         handler: Handler::new(write::apply),
+    },
+    Command {
+        name: "CACHE.APPLYTAGS",
+        summary: "Internal: invalidates tags as a primary did.",
+        complexity: "O(N) for N tags",
+        access: Access::Write,
+        fast: false,
+        params: &[Param::integer("version"), Param::text("record")],
+        handler: Handler::new(tags::apply),
     },
 ];
 

@@ -4,15 +4,16 @@ use cacheshield_core::cache::{Cache, Decision, Visit};
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::look::serves_value;
 use cacheshield_core::protocol::args::Args;
-use cacheshield_core::protocol::cache as parse;
+use cacheshield_core::protocol::cache::{self as parse, Applied};
 use cacheshield_core::request::{Fill, KeyRef};
 
+use super::tags;
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::now;
-use crate::store::commit::put_entry;
+use crate::store::commit::{Offered, put_entry, turn_down};
 use crate::store::entry::{self, negative_entries};
 use crate::store::visit::KeyVisit;
-use crate::store::{alarm, refusal};
+use crate::store::{alarm, lineage, refusal};
 
 pub fn setj(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
@@ -27,8 +28,10 @@ pub fn setnull(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 }
 
 fn fill(ctx: &mut Context, name: Arg, value: Option<Arg>, fill: &Fill) -> Result<()> {
+    tags::authorise(ctx, &fill.tags.names)?;
+    let offered = Offered { value, prints: &fill.tags.prints };
     let decide = |cache: &mut Cache, visit: &Visit| cache.fill(visit, fill, negative_entries());
-    let freshness = KeyVisit::write(ctx, name, Touch::Write, value, decide)?;
+    let freshness = KeyVisit::write(ctx, name, Touch::Write, offered, decide)?;
     ctx.replier().integer(freshness.to_reply());
     Ok(())
 }
@@ -64,7 +67,7 @@ pub fn invalidate(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 /// A key's declared use can't depend on an option, and a user who may only write must be able to invalidate.
 /// So the right to read is checked here.
 fn serves(ctx: &mut Context, name: Arg, expected: &[u8]) -> Result<bool> {
-    if ctx.denies(c"CACHE.GET", name) {
+    if ctx.denies(c"CACHE.GET", &[name]) {
         return Err(Error::MayNotCompare);
     }
     let now = now(ctx);
@@ -77,20 +80,24 @@ fn serves(ctx: &mut Context, name: Arg, expected: &[u8]) -> Result<bool> {
 pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let mut args = Args::new(args);
     let name = *args.next("key")?;
-    let (header, expires, value) = parse::apply(args)?;
+    let Applied { entry, expires, keeps_value } = parse::apply(args)?;
+    let is_trusted = entry.tags.is_none_or(|tags| lineage::is_own(ctx.lock(), ctx.flags(), tags.stamp));
     let mut key = ctx.open_to_write(name, Touch::Write);
-    let stored = entry::inspect(&key)?;
-    if value.is_some() || stored.has_value() {
-        put_entry(&mut key, &header, expires, value);
-    } else if !key.is_missing() {
-        // The value that was to be kept isn't here.
-        key.delete();
+    let stored = entry::inspect(&mut key)?;
+    if is_trusted {
+        if !keeps_value || stored.has_value() {
+            put_entry(&mut key, entry, expires, keeps_value);
+        } else if !key.is_missing() {
+            // The value that was to be kept isn't here.
+            key.delete();
+        }
+        key.close().replicate_verbatim();
+    } else {
+        turn_down(key, entry, expires);
     }
-    drop(key);
     alarm::report(ctx, |cache, now| {
         cache.key_changed(KeyRef { db: ctx.db(), name: name.bytes() }, now);
     });
-    ctx.replicate_verbatim();
     ctx.replier().ok();
     Ok(())
 }
@@ -100,7 +107,7 @@ fn yes_or_no(
     name: Arg,
     decide: impl FnOnce(&mut Cache, &Visit) -> Decision<bool>,
 ) -> Result<()> {
-    let yes = KeyVisit::write(ctx, name, Touch::Write, None, decide)?;
+    let yes = KeyVisit::write(ctx, name, Touch::Write, Offered::default(), decide)?;
     ctx.replier().integer(yes.into());
     Ok(())
 }

@@ -12,7 +12,7 @@ use redis_module::raw::{
     RedisModuleType, RedisModuleTypeMethods,
 };
 
-use super::{Arg, Context, Defrag, Digest, Loader, Rewriter, Saver, Setup, guard};
+use super::{Arg, Context, Defrag, Digest, Loader, Lock, Rewriter, Saver, Setup, guard};
 
 /// An owner that fits in one pointer.
 ///
@@ -55,22 +55,22 @@ unsafe impl<T: Send> Pointer for Box<T> {
 
 pub type Value<T> = <<T as Native>::Owned as Pointer>::Target;
 
-/// A type of value. `load`, `save`, `rewrite` and `digest` may run in a forked child, and `freed` on any thread.
+/// A type of value. `load`, `save`, `rewrite` and `digest` may run in a forked child, whose one thread has the lock, and `freed` on any thread.
 pub trait Native: 'static {
     /// [`super::Blob`] or a `Box`.
     type Owned: Pointer;
     /// Nine characters, which RDB files carry.
     const NAME: &'static CStr;
-    /// Of the format that `save` writes.
+    /// Of the format that `save` writes. `load` reads every earlier one too.
     const VERSION: u8;
 
     fn registration() -> &'static Registration;
 
     /// `None` if the input is damaged or cut short. It can come from any client, through `RESTORE`.
-    fn load(input: &mut Loader) -> Option<Self::Owned>;
-    fn save(value: &Value<Self>, out: &mut Saver);
-    fn rewrite(value: &Value<Self>, key: &[u8], out: &mut Rewriter);
-    fn digest(value: &Value<Self>, out: &mut Digest);
+    fn load(lock: Lock, version: u8, input: &mut Loader) -> Option<Self::Owned>;
+    fn save(lock: Lock, value: &Value<Self>, out: &mut Saver);
+    fn rewrite(lock: Lock, value: &Value<Self>, key: &[u8], out: &mut Rewriter);
+    fn digest(lock: Lock, value: &Value<Self>, out: &mut Digest);
     fn copy(value: &Value<Self>) -> Option<Self::Owned>;
 
     /// The value is leaving `key`: deleted, expired, evicted, overwritten, renamed or moved. Not for flushes.
@@ -163,16 +163,19 @@ unsafe fn read<T: Native, R>(raw: *const c_void, body: impl FnOnce(&Value<T>) ->
 
 unsafe extern "C" fn load<T: Native>(io: *mut RedisModuleIO, version: c_int) -> *mut c_void {
     // The server passes on whatever version the payload claims.
-    if version != T::VERSION.into() {
+    let Some(version) = u8::try_from(version).ok().filter(|version| (1..=T::VERSION).contains(version))
+    else {
         return null_mut();
-    }
-    // SAFETY: the stream is open for this call.
-    guard(|| T::load(&mut unsafe { Loader::new(io) }).map(adopt::<T>)).flatten().unwrap_or(null_mut())
+    };
+    // SAFETY: the stream is open for this call, which the server makes under its lock.
+    guard(|| unsafe { T::load(Lock::assume(), version, &mut Loader::new(io)) }.map(adopt::<T>))
+        .flatten()
+        .unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn save<T: Native>(io: *mut RedisModuleIO, value: *mut c_void) {
     // SAFETY: see the top of the file. The stream is open for this call.
-    unsafe { read::<T, _>(value, |value| T::save(value, &mut Saver::new(io))) };
+    unsafe { read::<T, _>(value, |value| T::save(Lock::assume(), value, &mut Saver::new(io))) };
 }
 
 unsafe extern "C" fn rewrite<T: Native>(
@@ -182,14 +185,16 @@ unsafe extern "C" fn rewrite<T: Native>(
 ) {
     // SAFETY: see the top of the file. The key may be on the server's stack, so only its bytes go on.
     unsafe {
-        read::<T, _>(value, |value| T::rewrite(value, Arg::from_raw(key).bytes(), &mut Rewriter::new(io)))
+        read::<T, _>(value, |value| {
+            T::rewrite(Lock::assume(), value, Arg::from_raw(key).bytes(), &mut Rewriter::new(io))
+        })
     };
 }
 
 unsafe extern "C" fn digest<T: Native>(out: *mut RedisModuleDigest, value: *mut c_void) {
     // SAFETY: see the top of the file. The digest is open for this call.
     unsafe {
-        read::<T, _>(value, |value| T::digest(value, &mut Digest::new(out)));
+        read::<T, _>(value, |value| T::digest(Lock::assume(), value, &mut Digest::new(out)));
         api!(RedisModule_DigestEndSequence)(out);
     }
 }

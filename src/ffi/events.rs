@@ -22,6 +22,17 @@ pub enum Event<'a> {
     /// Redis moved slots away at one stroke, and drops their keys without unlinking them.
     /// Valkey unlinks each key, so it needs no event.
     SlotsLeft(Slots<'a>),
+    /// The server has forked. Only the parent hears of it.
+    Fork,
+    /// This process, which may be a forked child, is about to write all of its keys out.
+    SaveStarted,
+    SaveEnded,
+    LoadStarted {
+        from_rdb_file: bool,
+    },
+    LoadEnded,
+    /// The link to the primary is up, after a full or a partial resync.
+    Synced,
 }
 
 pub struct Slots<'a>(&'a [RedisModuleSlotRange]);
@@ -50,6 +61,10 @@ impl Setup<'_> {
             raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
             raw::REDISMODULE_EVENT_CLIENT_CHANGE,
             raw::REDISMODULE_EVENT_CONFIG,
+            raw::REDISMODULE_EVENT_FORK_CHILD,
+            raw::REDISMODULE_EVENT_PERSISTENCE,
+            raw::REDISMODULE_EVENT_LOADING,
+            raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE,
         ];
         needed
             .into_iter()
@@ -93,6 +108,22 @@ unsafe fn decode<'a>(event: u64, subevent: u64, data: *mut c_void) -> Option<Eve
             }
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChange,
             (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChange,
+            (raw::REDISMODULE_EVENT_FORK_CHILD, raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN) => Event::Fork,
+            (
+                raw::REDISMODULE_EVENT_PERSISTENCE,
+                raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED | raw::REDISMODULE_SUBEVENT_PERSISTENCE_FAILED,
+            ) => Event::SaveEnded,
+            (raw::REDISMODULE_EVENT_PERSISTENCE, _) => Event::SaveStarted,
+            (
+                raw::REDISMODULE_EVENT_LOADING,
+                raw::REDISMODULE_SUBEVENT_LOADING_ENDED | raw::REDISMODULE_SUBEVENT_LOADING_FAILED,
+            ) => Event::LoadEnded,
+            (raw::REDISMODULE_EVENT_LOADING, kind) => {
+                Event::LoadStarted { from_rdb_file: kind == raw::REDISMODULE_SUBEVENT_LOADING_RDB_START }
+            }
+            (raw::REDISMODULE_EVENT_MASTER_LINK_CHANGE, raw::REDISMODULE_SUBEVENT_MASTER_LINK_UP) => {
+                Event::Synced
+            }
             (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
                 Event::Disconnect((*data.cast::<raw::RedisModuleClientInfo>()).id)
             }

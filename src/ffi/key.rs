@@ -8,7 +8,7 @@ use redis_module::raw::{self, RedisModuleKey, RedisModuleType};
 
 use super::datatype::{Pointer, Value};
 use super::prefetch::{LINE, prefetch};
-use super::{Arg, Context, Native, OK};
+use super::{Arg, Context, Lock, Native, OK};
 
 /// Enough for a typical value. The processor finds the rest of a long one by itself.
 const PREFETCHED_LINES: usize = 6;
@@ -129,7 +129,13 @@ impl<'c> Batch<'c> {
     }
 }
 
-impl Key<'_> {
+impl<'c> Key<'c> {
+    #[inline(always)]
+    pub fn lock(&self) -> Lock<'c> {
+        // SAFETY: the key borrows a context, which exists only under the lock.
+        unsafe { Lock::assume() }
+    }
+
     /// Only what has been read from the handle already may be used afterwards.
     #[inline(always)]
     pub(super) fn close_handle(&mut self) {
@@ -203,6 +209,7 @@ impl Key<'_> {
     }
 
     /// Watchers and tracking clients hear of a change made through this only by [`super::KeyMut::mark_changed`].
+    #[inline]
     pub fn native_mut<T: Native>(&mut self) -> Option<&mut Value<T>> {
         // SAFETY: as in `native`, and no other handle is lent out meanwhile.
         self.pointer::<T>().map(|value| unsafe { &mut *T::Owned::target(value) })

@@ -27,9 +27,11 @@ macro_rules! optional_api {
     }};
 }
 
+mod acl;
 mod blob;
 mod block;
 pub mod builtin;
+mod cluster;
 mod command;
 mod config;
 mod context;

@@ -25,12 +25,12 @@ impl Context<'_> {
         self.call(c"CONFIG", c"v", &[get.arg(), name.arg()], last_line).ok()?
     }
 
-    /// Whether the caller's ACL forbids `command key`. If it doesn't, the command runs.
+    /// Whether the caller's ACL forbids the command. If it doesn't, the command runs.
     ///
     /// The API's own permission checks start from the user's name, and asking for that crashes a server
     /// when the caller is another module, which has no user.
-    pub fn denies(&mut self, command: &CStr, key: Arg) -> bool {
-        self.call(command, c"Cv", &[key], |_| ()) == Err(ErrorKind::PermissionDenied)
+    pub fn denies(&mut self, command: &CStr, args: &[Arg]) -> bool {
+        self.call(command, c"Cv", args, |_| ()) == Err(ErrorKind::PermissionDenied)
     }
 
     /// Those of `clients` that have a reply in their buffer, or are still blocked for one. It finds none

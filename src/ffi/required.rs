@@ -17,6 +17,7 @@ macro_rules! functions {
 }
 
 functions! {
+    RedisModule_ACLCheckKeyPermissions
     RedisModule_Alloc
     RedisModule_AvoidReplicaTraffic
     RedisModule_BlockClient
@@ -36,11 +37,16 @@ functions! {
     RedisModule_EmitAOF
     RedisModule_Free
     RedisModule_FreeCallReply
+    RedisModule_FreeClusterNodesList
+    RedisModule_FreeModuleUser
     RedisModule_FreeServerInfo
     RedisModule_FreeString
     RedisModule_GetAbsExpire
     RedisModule_GetBlockedClientPrivateData
     RedisModule_GetClientId
+    RedisModule_GetClientUserNameById
+    RedisModule_GetClusterNodeInfo
+    RedisModule_GetClusterNodesList
     RedisModule_GetCommand
     RedisModule_GetContextFlags
     RedisModule_GetCurrentCommandName
@@ -48,6 +54,7 @@ functions! {
     RedisModule_GetDetachedThreadSafeContext
     RedisModule_GetKeyNameFromOptCtx
     RedisModule_GetLFU
+    RedisModule_GetModuleUserFromUserName
     RedisModule_GetSelectedDb
     RedisModule_GetServerInfo
     RedisModule_InfoAddFieldCString

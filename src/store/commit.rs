@@ -5,9 +5,11 @@ use std::ffi::CStr;
 use cacheshield_core::change::{Cause, Change, Source, Write};
 use cacheshield_core::codec::{self, Encoded};
 use cacheshield_core::entry::{Content, Header};
+use cacheshield_core::tags::{Print, Tags};
 use cacheshield_core::time::Instant;
 
 use super::entry::{self, APPLY, Entry};
+use super::lineage;
 use crate::ffi::{Arg, Blob, Context, EVICTED_LAST, EventClass, KeyMut, OwnedString, Word, builtin};
 
 /// What the server gives a new key.
@@ -16,13 +18,20 @@ const NEW_FREQUENCY: u8 = 5;
 /// From this size, a value whose header alone changes is not sent to replicas again.
 const KEPT_VALUE: usize = 1024;
 
-static VERSION: Word = Word::new(codec::VERSION_TEXT);
+static UNTAGGED_VERSION: Word = Word::new(codec::UNTAGGED_VERSION_TEXT);
+static TAGGED_VERSION: Word = Word::new(codec::TAGGED_VERSION_TEXT);
 static NO_VALUE: Word = Word::new(b"");
 static PXAT: Word = Word::new(b"PXAT");
 
-/// `offered` is the value that came with a fill.
-pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<Arg>) {
-    let (lock, name) = (key.context().lock(), key.name());
+/// What came with a fill.
+#[derive(Clone, Copy, Default)]
+pub struct Offered<'a> {
+    pub value: Option<Arg<'a>>,
+    pub prints: &'a [Print],
+}
+
+pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Offered) {
+    let name = key.name();
     let mut ctx = match write {
         Write::Delete => {
             key.delete();
@@ -42,43 +51,83 @@ pub fn commit(mut key: KeyMut, Change { write, cause }: Change, offered: Option<
             ctx
         }
         Write::Plain { expires } => {
-            let value = offered.expect("only a fill with a value writes a string");
+            let value = offered.value.expect("only a fill with a value writes a string");
             put_string(&mut key, value, expires);
             return announce_string(&mut key.close(), name, value, expires);
         }
-        Write::Entry { header, expires, value } => {
-            let made;
-            let value = match (header.content, value, offered) {
-                (Content::Value { .. }, Source::Offered, Some(offered)) => Some(offered),
-                (Content::Value { .. }, ..) if entry::value(&mut key).len() >= KEPT_VALUE => None,
-                (Content::Value { .. }, ..) => {
-                    made = OwnedString::new(entry::value(&mut key));
-                    Some(made.arg())
-                }
-                _ => Some(NO_VALUE.arg(lock)),
-            };
-            let encoded = put_entry(&mut key, &header, expires, value.map(Arg::bytes));
-            let (ctx, version, header) =
-                (key.close(), VERSION.arg(lock), OwnedString::new(encoded.applied()));
-            match value {
-                Some(value) => ctx.replicate(APPLY, [name, version, header.arg(), value]),
-                None => ctx.replicate(APPLY, [name, version, header.arg()]),
-            }
-            ctx
+        Write::Entry { header, expires, value: Source::Offered } => {
+            write_entry(key, header, expires, offered)
         }
+        Write::Entry { header, expires, value: Source::Stored } => rewrite_entry(key, header, expires),
     };
     ctx.notify(EventClass::Module, event(cause), name);
 }
 
-/// Stores an entry in a key that is missing, a string or an entry. No entry is unlinked.
-/// Without `value`, the key keeps the one that it has.
-pub fn put_entry(key: &mut KeyMut, header: &Header, expires: Instant, value: Option<&[u8]>) -> Encoded {
+/// Leaves only the hold of a tagged entry that can't be trusted, and tells replicas that outcome.
+pub fn turn_down(key: KeyMut, entry: codec::Entry, expires: Instant) {
+    write_entry(key, entry.emptied().header, expires, Offered::default());
+}
+
+/// Gives the key a new header, with the value and the tags that it has.
+fn rewrite_entry(mut key: KeyMut, header: Header, expires: Instant) -> Context {
+    if header.content == Content::Marker {
+        return write_entry(key, header, expires, Offered::default());
+    }
+    let tags = key.native::<Entry>().and_then(|bytes| entry::decode(bytes).tags);
+    let prints = &tags.map(|tags| tags.prints.to_vec()).unwrap_or_default();
+    let value = entry::value(&mut key);
+    let value = (value.len() < KEPT_VALUE).then(|| OwnedString::new(value));
+    match value {
+        Some(value) => write_entry(key, header, expires, Offered { value: Some(value.arg()), prints }),
+        None => store(key, header, expires, prints, None),
+    }
+}
+
+fn write_entry<'c>(key: KeyMut<'c>, header: Header, expires: Instant, offered: Offered) -> Context<'c> {
+    let nothing = NO_VALUE.arg(key.context().lock());
+    let (prints, value) = match header.content {
+        Content::Marker => (&[][..], nothing),
+        Content::Negative { .. } => (offered.prints, nothing),
+        Content::Value { .. } => (offered.prints, offered.value.unwrap_or(nothing)),
+    };
+    store(key, header, expires, prints, Some(value))
+}
+
+/// Without `value`, the key keeps the one that it has, here and on replicas.
+fn store<'c>(
+    mut key: KeyMut<'c>,
+    header: Header,
+    expires: Instant,
+    prints: &[Print],
+    value: Option<Arg>,
+) -> Context<'c> {
+    let (lock, name) = (key.context().lock(), key.name());
+    let tags = (!prints.is_empty()).then_some(Tags { stamp: 0, prints });
+    let entry = codec::Entry { header, tags, value: value.map_or(&[], Arg::bytes) };
+    let mut encoded = put_entry(&mut key, entry, expires, value.is_none());
+    let ctx = key.close();
+    let version = if tags.is_some() {
+        encoded.restamp(lineage::writer(lock));
+        TAGGED_VERSION.arg(lock)
+    } else {
+        UNTAGGED_VERSION.arg(lock)
+    };
+    let header = OwnedString::new(encoded.applied());
+    match value {
+        Some(value) => ctx.replicate(APPLY, [name, version, header.arg(), value]),
+        None => ctx.replicate(APPLY, [name, version, header.arg()]),
+    }
+    ctx
+}
+
+/// Stores an entry that is valid now in a key that is missing, a string or an entry. No entry is unlinked.
+pub fn put_entry(key: &mut KeyMut, entry: codec::Entry, expires: Instant, keeps_value: bool) -> Encoded {
     // A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
     let frequency =
-        if header.content == Content::Marker { Some(EVICTED_LAST) } else { earned_frequency(key) };
-    let encoded = Encoded::new(header, expires);
-    let entry = Blob::concat(encoded.stored(), value.unwrap_or_else(|| entry::value(key)));
-    key.set_native::<Entry>(entry);
+        if entry.header.content == Content::Marker { Some(EVICTED_LAST) } else { earned_frequency(key) };
+    let encoded = entry::stamped(key.lock(), entry).encode(expires);
+    let blob = Blob::concat(encoded.stored(), if keeps_value { entry::value(key) } else { entry.value });
+    key.set_native::<Entry>(blob);
     finish(key, expires, frequency);
     encoded
 }
@@ -100,7 +149,7 @@ fn finish(key: &mut KeyMut, expires: Instant, frequency: Option<u8>) {
 fn earned_frequency(key: &KeyMut) -> Option<u8> {
     let frequency = key.frequency()?;
     let entry = key.native::<Entry>().and_then(codec::decode_entry);
-    Some(if entry.is_some_and(|(header, _)| header.content == Content::Marker) {
+    Some(if entry.is_some_and(|entry| entry.header.content == Content::Marker) {
         NEW_FREQUENCY
     } else {
         frequency

@@ -9,8 +9,9 @@ use cacheshield_core::error::{Error, Result};
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
 
-use super::alarm;
-use crate::ffi::{Blob, Context, Digest, Key, Loader, Native, Registration, Rewriter, Saver};
+use super::{alarm, lineage};
+use crate::ffi::{Blob, Context, Digest, Key, Loader, Lock, Native, Registration, Rewriter, Saver};
+use crate::state::with_cache;
 
 /// The command that writes an entry on replicas and in the AOF.
 pub const APPLY: &CStr = c"CACHE.APPLY";
@@ -37,23 +38,33 @@ impl Native for Entry {
         &REGISTRATION
     }
 
-    fn load(input: &mut Loader) -> Option<Blob> {
-        input.bytes(|entry| codec::decode_entry(entry).map(|_| Blob::concat(entry, &[])))?
+    fn load(lock: Lock, version: u8, input: &mut Loader) -> Option<Blob> {
+        input.bytes(|bytes| {
+            let entry = codec::decode_entry(bytes)?;
+            if entry.tags.is_none() {
+                return Some(Blob::concat(bytes, &[]));
+            }
+            let entry = if lineage::is_loading(lock) { stamped(lock, entry) } else { entry.emptied() };
+            (version >= codec::TAGGED_VERSION)
+                .then(|| Blob::concat(entry.encode(Instant::NEVER).stored(), entry.value))
+        })?
     }
 
-    fn save(entry: &[u8], out: &mut Saver) {
-        out.bytes(entry);
+    fn save(lock: Lock, entry: &[u8], out: &mut Saver) {
+        match codec::stamp_of(entry) {
+            Some(_) => out.bytes(&lineage::outgoing(lock, decode(entry)).to_bytes()),
+            None => out.bytes(entry),
+        }
     }
 
-    fn rewrite(entry: &[u8], key: &[u8], out: &mut Rewriter) {
-        let (header, value) = codec::decode_entry(entry).expect("entries are checked on their way in");
+    fn rewrite(lock: Lock, entry: &[u8], key: &[u8], out: &mut Rewriter) {
+        let entry = lineage::resolved(lock, decode(entry));
         // The server follows this with the key's expiry.
-        let header = codec::Encoded::new(&header, Instant::NEVER);
-        out.command(APPLY, &[key, codec::VERSION_TEXT, header.applied(), value]);
+        out.command(APPLY, &[key, entry.version_text(), entry.encode(Instant::NEVER).applied(), entry.value]);
     }
 
-    fn digest(entry: &[u8], out: &mut Digest) {
-        out.bytes(entry);
+    fn digest(lock: Lock, entry: &[u8], out: &mut Digest) {
+        out.bytes(&lineage::resolved(lock, decode(entry)).to_bytes());
     }
 
     fn copy(entry: &[u8]) -> Option<Blob> {
@@ -95,7 +106,18 @@ pub fn check_type(key: &Key) -> Result<()> {
     }
 }
 
-pub fn inspect(key: &Key) -> Result<Stored> {
+/// An entry in memory.
+#[inline(always)]
+pub fn decode(bytes: &[u8]) -> codec::Entry<'_> {
+    codec::decode_entry(bytes).expect("entries are checked on their way in")
+}
+
+/// For an entry that is known to be valid now.
+pub fn stamped<'a>(lock: Lock, entry: codec::Entry<'a>) -> codec::Entry<'a> {
+    if entry.tags.is_some() { entry.stamped(with_cache(lock, |cache| cache.stamp())) } else { entry }
+}
+
+pub fn inspect(key: &mut Key) -> Result<Stored> {
     describe(key).map(|(stored, _)| stored)
 }
 
@@ -111,15 +133,18 @@ pub fn value<'k>(key: &'k mut Key) -> &'k [u8] {
 }
 
 #[inline(always)]
-fn describe<'k>(key: &'k Key) -> Result<(Stored, &'k [u8])> {
+fn describe<'k>(key: &'k mut Key) -> Result<(Stored, &'k [u8])> {
     check_type(key)?;
+    let (lock, is_string) = (key.lock(), key.is_string());
     let expires = key.expires().map_or(Instant::NEVER, Instant::from_millis);
-    Ok(match key.native::<Entry>() {
-        Some(entry) => {
-            let (header, value) = codec::decode_entry(entry).expect("entries are checked on their way in");
-            (Stored::Entry { header, expires }, value)
+    Ok(match key.native_mut::<Entry>() {
+        Some(bytes) => {
+            let cut =
+                codec::stamp_of(bytes).and_then(|_| with_cache(lock, |cache| cache.review(bytes)).cut());
+            let codec::Entry { header, value, .. } = decode(bytes);
+            (Stored::Entry { header, expires, cut }, value)
         }
-        None if key.is_string() => (Stored::Plain { expires }, &[]),
+        None if is_string => (Stored::Plain { expires }, &[]),
         None => (Stored::Nothing, &[]),
     })
 }

@@ -7,6 +7,7 @@ use cacheshield_core::error::Error;
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Span;
 
+use super::commit::Offered;
 use super::visit::KeyVisit;
 use super::{alarm, mail};
 use crate::ffi::{Arg, Context, OwnedString, Touch};
@@ -52,5 +53,5 @@ fn settle(ctx: &mut Context, db: u32, name: Arg) -> Result<(), Option<Error>> {
     if !ctx.select_db(db) || (ctx.flags().is_cluster() && !ctx.serves(&[name])) {
         return Err(None);
     }
-    Ok(KeyVisit::write(ctx, name, Touch::Peek, None, Cache::settle)?)
+    Ok(KeyVisit::write(ctx, name, Touch::Peek, Offered::default(), Cache::settle)?)
 }

@@ -6,7 +6,7 @@ use cacheshield_core::error::Result;
 use cacheshield_core::request::KeyRef;
 use cacheshield_core::time::Instant;
 
-use super::commit::commit;
+use super::commit::{Offered, commit};
 use super::{alarm, entry, mail, refusal};
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::{now, with_cache};
@@ -37,29 +37,29 @@ impl<'a> KeyVisit<'a> {
         }
         let result = reply(ctx, decision.reply);
         if let Some(change) = decision.change {
-            commit(ctx.open_to_write(self.name, Touch::Peek), change, None);
+            commit(ctx.open_to_write(self.name, Touch::Peek), change, Offered::default());
         }
         finish(ctx, has_mail);
         result
     }
 
     /// For anything but a read. It opens the key once, and can grant a lease only to a waiter.
-    /// `offered` is the value that came with a fill.
     pub fn write<T>(
         ctx: &mut Context,
         name: Arg,
         touch: Touch,
-        offered: Option<Arg>,
+        offered: Offered,
         decide: impl FnOnce(&mut Cache, &Visit) -> Decision<T>,
     ) -> Result<T> {
         let lock = ctx.lock();
         let anyone_waits = with_cache(lock, |cache| cache.waiters() > 0);
         let refusal = if anyone_waits { refusal::judge(ctx, ctx.flags(), name) } else { None };
         let mut key = ctx.open_to_write(name, touch);
-        let visit = KeyVisit::new(key.context(), name, entry::inspect(&key)?, now(key.context()), refusal);
+        let stored = entry::inspect(&mut key)?;
+        let visit = KeyVisit::new(key.context(), name, stored, now(key.context()), refusal);
         let (decision, has_mail) = visit.decide(key.context(), decide);
         if has_mail {
-            mail::post(lock, &mut key, offered);
+            mail::post(lock, &mut key, offered.value);
         }
         match decision.change {
             Some(change) => commit(key, change, offered),

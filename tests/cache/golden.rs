@@ -95,9 +95,9 @@ fn check(c: &mut Conn) {
                 _ => assert!((now_ms() + ms - written_at - full).abs() < MINUTE, "{field} of {key} is {ms}"),
             }
         }
-        // A payload ends with the server's RDB version and a checksum.
+        // A payload starts with the type and its version, and ends with the server's RDB version and a checksum.
         let [now, then] = [c.get(("DUMP", key)), golden(&format!("{key}.dump"))];
-        assert_eq!(now[..now.len() - 10], then[..then.len() - 10], "{key}");
+        assert_eq!(now[10..now.len() - 10], then[10..then.len() - 10], "{key}");
     }
     assert_eq!([c.detail("paced", "delta_ms"), c.detail("held", "delta_ms")], [250, 2000]);
 }

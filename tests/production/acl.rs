@@ -25,6 +25,8 @@ const CALLS: &[&str] = &[
     "CACHE.EXTEND <w> token 1s",
     "CACHE.INVALIDATE <w>",
     "CACHE.APPLY <w> 1 header value",
+    "CACHE.INVALIDATETAGS 1 mine:tag",
+    "CACHE.APPLYTAGS 2 record",
     "CACHE.INBOX short-id",
     "CACHE.WITHDRAW short-id 1",
     "CACHE.RESETSTAT",

@@ -18,7 +18,7 @@ pub fn assert_one_reload(server: &Server, key: &str, old_token: &str) {
     assert!(fills(&mut conn, key, &replies[0].token()));
 }
 
-fn hand_over(old: &Server, new: &Server) {
+pub fn hand_over(old: &Server, new: &Server) {
     let mut conn = old.connect();
     eventually("the failover starts", || conn.raw("FAILOVER") == rig::Value::Okay);
     eventually("the replica is promoted", || new.is_primary());

@@ -21,4 +21,8 @@ mod refused_writes;
 mod replication;
 mod restore;
 mod support;
+mod tag_acl;
+mod tag_cluster;
+mod tag_persistence;
 mod tracking;
+mod upgrade;

@@ -6,11 +6,30 @@ VALGRIND := valgrind --soname-synonyms=somalloc=*jemalloc* --error-markers=MEMOR
 	--suppressions=$(abspath tests/production/valgrind.supp)
 MEMCHECK = $(WITH_SERVER) CACHESHIELD_WRAPPER='$(VALGRIND)' cargo test --locked
 # These measure or limit the server's memory or clock, which valgrind replaces, or test other programs.
-NOT_UNDER_VALGRIND := clock:: defrag:: large_values::eight leaks:: lease_book:: monitoring:: memory::a_failed_allocation
+NOT_UNDER_VALGRIND := clock:: defrag:: large_values::eight leaks:: lease_book:: monitoring:: upgrade:: memory::a_failed_allocation
 
-.PHONY: chaos soak memcheck monitoring-tools
+# The upgrade test runs 0.1.0, which is built from the git history. A shallow clone, as CI makes by default, lacks it.
+FIRST_RELEASE := a15a6f9
+FIRST_MODULE := $(TARGET)/0.1.0/libcacheshield.so
 
-test-servers: monitoring-tools
+.PHONY: chaos soak memcheck monitoring-tools first-release
+
+test-servers: monitoring-tools first-release
+
+first-release: $(FIRST_MODULE)
+	@echo '$<'
+
+# It shares the debug build's dependencies. Another opt-level keeps Cargo from taking its core for today's,
+# and the library, whose file has the same name as today's, is moved out.
+$(FIRST_MODULE):
+	@scripts/need.sh git cc libclang rust
+	@git cat-file -e '$(FIRST_RELEASE)^{commit}' || { echo 'The upgrade test needs the git history: git fetch --unshallow' >&2; exit 1; }
+	mkdir -p '$(@D)/source'
+	git archive $(FIRST_RELEASE) | tar -x -m -C '$(@D)/source'
+	cargo build --locked --quiet --manifest-path '$(@D)/source/Cargo.toml' --package cacheshield \
+		--target-dir '$(TARGET)' --config profile.dev.package.cacheshield-core.opt-level=0
+	mv '$(TARGET)/debug/deps/libcacheshield.so' '$@'
+	rm -r '$(TARGET)/debug/libcacheshield.so' '$(@D)/source'
 
 monitoring-tools:
 	@monitoring/install-tools.sh

@@ -79,6 +79,19 @@ pub fn assert_replica_matches(primary: &Server, replica: &Server) {
     assert_eq!(snapshot(&mut conn), snapshot(&mut primary.connect()));
 }
 
+/// Loads the value `v` into the key, with one tag.
+#[track_caller]
+pub fn store_tagged(conn: &mut Conn, key: &str, tag: &str) {
+    let token = lease(conn, key);
+    assert!(conn.int(("CACHE.SETJ", key, "v", "1h", "TOKEN", token, "TAGS", 1, tag)) > 0);
+}
+
+/// What `CACHE.GET` answers for each key.
+#[track_caller]
+pub fn states<const N: usize>(conn: &mut Conn, keys: [&str; N]) -> [State; N] {
+    keys.map(|key| conn.read(("CACHE.GET", key)).state)
+}
+
 pub fn used_memory(conn: &mut Conn) -> i64 {
     conn.info("memory").field("used_memory")
 }

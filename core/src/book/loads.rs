@@ -6,6 +6,7 @@ use super::limits::Name;
 use super::line::{Need, Party};
 use super::{Alarm, Book, GRACE, Record, RecordId};
 use crate::request::{ClientId, Limit, Owner};
+use crate::tags::Stamp;
 use crate::time::{Instant, Span};
 use crate::token::Serial;
 
@@ -13,6 +14,7 @@ pub(crate) struct Load {
     pub record: RecordId,
     owner: Owner,
     pub granted_at: Instant,
+    pub stamp: Stamp,
     /// How long it lasts without a sign of life from its owner.
     lease: Span,
     /// When it ends, unless its inbox is read by then.
@@ -70,7 +72,10 @@ impl Book {
                 self.inbox_gains_load(inbox, lease, batch, now);
             }
         }
-        self.loads.insert(serial, Load { record: id, owner, granted_at: now, lease, ends, until, place });
+        self.loads.insert(
+            serial,
+            Load { record: id, owner, granted_at: now, stamp: self.tags.clock(), lease, ends, until, place },
+        );
         self.alarms.insert((ends, serial), Alarm::LeaseEnd);
         if grant.tied {
             self.tied.insert((owner, serial));

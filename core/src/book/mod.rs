@@ -37,6 +37,7 @@ use self::loads::Load;
 pub(crate) use self::records::{Lookup, Record, RecordId, Waiter};
 use self::records::{Records, WaiterId};
 use crate::request::{ClientId, InboxId, KeyRef, Limit, Owner};
+use crate::tags::Ledger;
 use crate::time::{Instant, Span};
 use crate::token::Serial;
 
@@ -64,6 +65,7 @@ pub(crate) struct Book {
     pub limits: Limits,
     pub inboxes: Inboxes,
     pub holds: Holds,
+    pub tags: Ledger,
     loads: BTreeMap<Serial, Load>,
     /// Of the loads that run under no limit.
     unlimited_times: LoadTimes,
@@ -125,7 +127,11 @@ impl Book {
     /// Does up to `steps` of what is due by `now`.
     pub fn advance(&mut self, now: Instant, steps: usize) {
         for _ in 0..steps {
-            if !(self.ring_first(now) || self.step_backlog(now) || self.holds.step(now)) {
+            if !(self.ring_first(now)
+                || self.step_backlog(now)
+                || self.holds.step(now)
+                || self.tags.step(now))
+            {
                 break;
             }
         }
@@ -157,7 +163,10 @@ impl Book {
             return Some(Instant::PAST);
         }
         let alarm = self.alarms.first_key_value().map(|(&(at, _), _)| at);
-        [alarm, self.limits.next_due(), self.holds.next_due()].into_iter().flatten().min()
+        [alarm, self.limits.next_due(), self.holds.next_due(), self.tags.next_due()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// No token granted so far can store anything in this key.

@@ -6,8 +6,9 @@ use crate::change::{Cause, Change, Source, Write};
 use crate::entry::{Content, Pace, Stored};
 use crate::reply::{Reply, State};
 use crate::request::{Fill, Invalidate, Loaded};
+use crate::tags::{Print, Standing, Tags};
 use crate::time::{Instant, Span};
-use crate::token::Serial;
+use crate::token::Token;
 
 /// The life of a negative entry once the server holds as many as it may.
 const CAPPED_NULL_TTL: Span = Span::from_secs(1);
@@ -21,26 +22,35 @@ impl Cache {
             Loaded::Absent { .. } => State::Null,
         };
         let token = fill.token.and_then(|text| turn.recognise(text)).map(|(_, token)| token);
-        let accepted = token.map_or(fill.token.is_none(), |token| turn.can_fill(&token));
+        let is_current = token.is_none_or(|token| turn.tags_allow(&token, &fill.tags.prints));
+        let accepted = is_current && token.map_or(fill.token.is_none(), |token| turn.can_fill(&token));
         let took = token.map(|token| token.granted_at.until(turn.now));
 
         let freshness = if accepted { turn.store(fill, took, negative_entries) } else { Span::ZERO };
         let reply = Ok(Reply::new(state, freshness));
         if accepted {
             turn.cache.stats.fills += 1;
-            turn.answer_waiters(Serial::MAX, &reply, Source::Offered);
+            turn.answer_waiters(|_, _| true, &reply, Source::Offered);
             turn.invalidate_tokens();
         } else {
             turn.cache.stats.fills_refused += 1;
         }
         if let Some((token, took)) = token.zip(took) {
-            turn.answer_waiters(token.serial, &reply, Source::Offered);
+            // A refused value is new enough for whoever came before what voided it. The log knows only a tag's
+            // last invalidation, so after one of those that is sure only of who came before the grant.
+            let is_owed =
+                |arrival, fence| if is_current { fence <= token.serial } else { arrival < token.serial };
+            turn.answer_waiters(is_owed, &reply, Source::Offered);
+            if !is_current && turn.is_held(&token) {
+                turn.cause = Some(Cause::Release);
+            }
             if turn.cache.book.end_load(token.serial, turn.now).is_some() || accepted {
                 turn.cache.stats.count_load(took);
             }
         }
 
         let plain = fill.token.is_none()
+            && fill.tags.prints.is_empty()
             && matches!(fill.loaded, Loaded::Value { stale: None, delta: None, .. })
             && turn.header.hold_until == Instant::PAST;
         let mut decision = turn.finish(freshness);
@@ -55,15 +65,7 @@ impl Cache {
     pub fn invalidate(&mut self, visit: &Visit, request: &Invalidate) -> Decision<bool> {
         let mut turn = self.turn(visit);
         let (now, header) = (turn.now, &mut turn.header);
-        header.content = match header.content {
-            // The past, rather than now: it is stale on a replica whose clock is behind, too.
-            Content::Value { gone_at, .. } => {
-                Content::Value { fresh_until: Instant::PAST, gone_at, pace: None }
-            }
-            Content::Negative { .. } | Content::Marker => Content::Marker,
-        }
-        .ending_by(now + request.stale)
-        .alive_at(now);
+        header.content = header.content.invalidated(now + request.stale).alive_at(now);
         if request.hold > Span::ZERO {
             header.hold_until = header.hold_until.max(now + request.hold);
             let most = turn.cache.most_holds();
@@ -78,10 +80,10 @@ impl Cache {
 impl Turn<'_> {
     /// Puts the fill in the header, and returns its freshness. `took` is the time since its grant.
     fn store(&mut self, fill: &Fill, took: Option<Span>, negative_entries: u64) -> Span {
-        let Cache { settings, stats, rng, .. } = &mut *self.cache;
+        let Cache { settings, stats, rng, book, .. } = &mut *self.cache;
         let jitter = fill.jitter.unwrap_or(settings.jitter);
-        let last_moment =
-            if self.header.hold_until > self.now { self.header.hold_until } else { Instant::NEVER };
+        let hold = if self.header.hold_until > self.now { self.header.hold_until } else { Instant::NEVER };
+        let last_moment = hold.min(book.tags.hold_after(&fill.tags.prints, self.now));
         let longest = self.now.until(last_moment);
         let (freshness, content, cause) = match fill.loaded {
             Loaded::Value { ttl, stale, delta } => {
@@ -107,6 +109,17 @@ impl Turn<'_> {
         };
         (self.header.content, self.value, self.cause) = (content, Source::Offered, Some(cause));
         freshness
+    }
+
+    /// Whether none of the tags was invalidated since the grant, nor came out of a hold.
+    fn tags_allow(&mut self, token: &Token, prints: &[Print]) -> bool {
+        if prints.is_empty() {
+            return true;
+        }
+        let ledger = &self.cache.book.tags;
+        let standing = ledger.standing(Tags { stamp: token.stamp, prints });
+        self.cache.stats.tag_drops_forgotten += u64::from(standing == Standing::Forgotten);
+        standing == Standing::Valid && ledger.hold_after(prints, token.granted_at) > self.now
     }
 
     fn invalidate_tokens(&mut self) {

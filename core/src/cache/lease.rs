@@ -8,7 +8,6 @@ use crate::entry::Content;
 use crate::reply::{Reply, State};
 use crate::request::Release;
 use crate::time::{Instant, Span};
-use crate::token::Serial;
 
 impl Cache {
     /// Answers whether the token held the lease.
@@ -42,7 +41,7 @@ impl Turn<'_> {
         let until = &mut self.cache.book.records[id].backoff_until;
         *until = (*until).max(self.now + span);
         let failed = Reply::new(State::Failed, self.now.until(*until));
-        self.answer_waiters(Serial::MAX, &Ok(failed), Source::Stored);
+        self.answer_waiters(|_, _| true, &Ok(failed), Source::Stored);
         self.cache.stats.backoffs += 1;
         self.cause = Some(Cause::Release);
     }

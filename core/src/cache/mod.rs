@@ -15,6 +15,7 @@ mod lease;
 mod memory;
 mod post;
 mod read;
+mod tags;
 mod turn;
 mod verdict;
 mod waiters;

@@ -80,7 +80,12 @@ impl Turn<'_> {
         let served = look.served();
         let reply = match (load, waits_for) {
             (Some((serial, load)), _) => {
-                let token = self.cache.signer.issue(book.records[load.record].born, serial, load.granted_at);
+                let token = self.cache.signer.issue(
+                    book.records[load.record].born,
+                    serial,
+                    load.granted_at,
+                    load.stamp,
+                );
                 let miss = Reply::new(State::Miss, self.now.until(load.until));
                 Reply { token: Some(token), ..served.unwrap_or(miss) }
             }

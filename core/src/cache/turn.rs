@@ -71,11 +71,15 @@ impl Turn<'_> {
         self.record().is_some_and(|record| record.lease.is_some()) && !self.is_passing()
     }
 
-    /// Gives one reply to every waiter that came before the token `serial` was voided.
-    /// Fences only rise, so those are at the head of the queue.
-    pub fn answer_waiters(&mut self, serial: Serial, reply: &Result<Reply>, value: Source) {
-        while let Some((_, first)) = self.record().and_then(|record| record.waiters.first_key_value())
-            && first.fence <= serial
+    /// Gives one reply to the waiters at the head of the queue whose arrival and fence `is_owed` takes.
+    pub fn answer_waiters(
+        &mut self,
+        is_owed: impl Fn(Serial, Serial) -> bool,
+        reply: &Result<Reply>,
+        value: Source,
+    ) {
+        while let Some((&arrival, first)) = self.record().and_then(|record| record.waiters.first_key_value())
+            && is_owed(arrival, first.fence)
         {
             self.cache.answer(first.owner, reply.clone(), value, self.now);
         }
@@ -99,7 +103,7 @@ impl Turn<'_> {
         match self.visit.stored {
             Stored::Nothing if expires <= self.now => None,
             _ if expires <= self.now => Some(Write::Delete),
-            Stored::Entry { header, expires: old }
+            Stored::Entry { header, expires: old, .. }
                 if header == self.header && self.value == Source::Stored =>
             {
                 (old != expires).then_some(Write::Expire(expires))

@@ -138,7 +138,7 @@ impl Turn<'_> {
         cache.stats.takeovers += u64::from(exclusive && (has_waited || record.late_until > self.now));
         self.cause.get_or_insert(Cause::Lease);
         let (serial, until) = cache.book.grant(id, &grant, self.now);
-        (cache.signer.issue(born, serial, self.now), until)
+        (cache.signer.issue(born, serial, self.now, cache.stamp()), until)
     }
 
     fn wait(&mut self) -> Reply {

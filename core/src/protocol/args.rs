@@ -66,10 +66,10 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         self.bytes(word).map_err(|_| Error::MissingValue(word))
     }
 
-    /// The format version of an internal command, which must be `known`.
-    pub fn version(&mut self, known: &[u8]) -> Result<()> {
+    /// The format version of an internal command, which must be one of those `known`.
+    pub fn version(&mut self, known: &[&[u8]]) -> Result<&'a [u8]> {
         let given = self.bytes("version")?;
-        if given == known { Ok(()) } else { Err(Error::UnknownVersion(Quoted::new(given))) }
+        if known.contains(&given) { Ok(given) } else { Err(Error::UnknownVersion(Quoted::new(given))) }
     }
 
     /// The next `count` arguments, if there are that many.

@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use super::args::{Args, words};
 use super::values::{self, Duration};
 use crate::book::MOST_TICKETS;
-use crate::codec;
-use crate::entry::{Content, Header};
+use crate::codec::{self, Entry};
+use crate::entry::Content;
 use crate::error::{Error, Result};
 use crate::request::{Fill, Invalidate, Limit, Loaded, Read, Release, Ticket};
+use crate::tags::{Invalidation, MOST_ON_ENTRY, TagList};
 use crate::time::{Instant, Span};
 
 const MAX_BATCH: usize = 10_000;
@@ -33,7 +34,7 @@ words! {
 }
 
 words! {
-    enum FillOption { Token = "TOKEN", Jitter = "JITTER", Stale = "STALE", Delta = "DELTA" }
+    enum FillOption { Token = "TOKEN", Jitter = "JITTER", Stale = "STALE", Delta = "DELTA", Tags = "TAGS" }
 }
 
 words! {
@@ -151,7 +152,7 @@ pub fn set_null<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Fill<'a>> {
         Some(given) if is_ttl(given.as_ref()) => Some(duration(&mut args, "ttl", Duration::NULL_TTL)?),
         _ => None,
     };
-    fill_options(args, &[FillOption::Token, FillOption::Jitter], Loaded::Absent { ttl })
+    fill_options(args, &[FillOption::Token, FillOption::Jitter, FillOption::Tags], Loaded::Absent { ttl })
 }
 
 fn fill_options<'a, A: AsRef<[u8]>>(
@@ -159,13 +160,14 @@ fn fill_options<'a, A: AsRef<[u8]>>(
     options: &[FillOption],
     loaded: Loaded,
 ) -> Result<Fill<'a>> {
-    let mut fill = Fill { loaded, jitter: None, token: None };
+    let mut fill = Fill { loaded, jitter: None, token: None, tags: TagList::default() };
     let (mut stale, mut delta) = (None, None);
     args.options(options, |option, args| {
         let word = option.word();
         match option {
             FillOption::Token => fill.token = Some(args.value(word)?),
             FillOption::Jitter => fill.jitter = Some(values::jitter(word, args.value(word)?)?),
+            FillOption::Tags => fill.tags = tags(args, 0..=MOST_ON_ENTRY, "a whole number from 0 to 1024")?,
             FillOption::Stale => stale = Some(duration(args, word, Duration::STALE)?),
             FillOption::Delta => delta = Some(duration(args, word, Duration::ANY)?),
         }
@@ -208,8 +210,30 @@ pub fn extend<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], Sp
 
 /// `INVALIDATE`, and the value that the key must serve for it to act.
 pub fn invalidate<'a, A: AsRef<[u8]>>(args: Args<'a, A>) -> Result<(Invalidate, Option<&'a [u8]>)> {
+    invalidate_options(args, InvalidateOption::ALL)
+}
+
+/// `INVALIDATETAGS`.
+pub fn invalidate_tags<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(TagList<'a>, Invalidate)> {
+    let tags = tags(&mut args, 1..=MAX_BATCH, "a whole number from 1 to 10000")?;
+    Ok((tags, invalidate_options(args, &[InvalidateOption::Stale, InvalidateOption::Hold])?.0))
+}
+
+fn tags<'a, A: AsRef<[u8]>>(
+    args: &mut Args<'a, A>,
+    counts: RangeInclusive<usize>,
+    expected: &'static str,
+) -> Result<TagList<'a>> {
+    let count = values::number("count", args.bytes("count")?, counts, expected)?;
+    Ok(TagList::new(args.take(count).ok_or(Error::TooFewTags(count))?.iter().map(AsRef::as_ref).collect()))
+}
+
+fn invalidate_options<'a, A: AsRef<[u8]>>(
+    args: Args<'a, A>,
+    options: &[InvalidateOption],
+) -> Result<(Invalidate, Option<&'a [u8]>)> {
     let (mut invalidate, mut expected) = (Invalidate::default(), None);
-    args.options(InvalidateOption::ALL, |option, args| {
+    args.options(options, |option, args| {
         let word = option.word();
         match option {
             InvalidateOption::Stale => invalidate.stale = duration(args, word, Duration::STALE)?,
@@ -221,16 +245,32 @@ pub fn invalidate<'a, A: AsRef<[u8]>>(args: Args<'a, A>) -> Result<(Invalidate, 
     Ok((invalidate, expected))
 }
 
-/// `APPLY`: an entry's header, its key's expiry, and its value unless the key is to keep the one that it has.
-/// Any client may have sent them.
-pub fn apply<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(Header, Instant, Option<&'a [u8]>)> {
-    args.version(codec::VERSION_TEXT)?;
+/// An entry as a primary decided it.
+pub struct Applied<'a> {
+    pub entry: Entry<'a>,
+    pub expires: Instant,
+    /// No value came, so the key is to keep the one that it has.
+    pub keeps_value: bool,
+}
+
+/// `APPLY`, which any client may have sent.
+pub fn apply<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Applied<'a>> {
+    let version = args.version(&[codec::UNTAGGED_VERSION_TEXT, codec::TAGGED_VERSION_TEXT])?;
     let (header, value) = (args.bytes("header")?, args.bytes("value").ok());
     args.finish()?;
-    let (header, expires) = codec::decode_applied(header, value.unwrap_or_default())
-        .filter(|(header, _)| value.is_some() || matches!(header.content, Content::Value { .. }))
+    let (entry, expires) = codec::decode_applied(header, value.unwrap_or_default())
+        .filter(|(entry, _)| value.is_some() || matches!(entry.header.content, Content::Value { .. }))
+        .filter(|(entry, _)| entry.version_text() <= version)
         .ok_or(Error::DamagedEntry)?;
-    Ok((header, expires, value))
+    Ok(Applied { entry, expires, keeps_value: value.is_none() })
+}
+
+/// `APPLYTAGS`.
+pub fn apply_tags<A: AsRef<[u8]>>(mut args: Args<A>) -> Result<Invalidation> {
+    args.version(&[codec::TAGGED_VERSION_TEXT])?;
+    let record = args.bytes("record")?;
+    args.finish()?;
+    codec::decode_invalidation(record).ok_or(Error::DamagedRecord)
 }
 
 fn name<'a, A: AsRef<[u8]>>(

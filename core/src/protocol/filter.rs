@@ -132,7 +132,7 @@ pub fn info<A: AsRef<[u8]>>(mut args: Args<A>) -> Result<&'static [InfoField]> {
 
 /// `BF.APPLY`: a change and its data. Any client may have sent them.
 pub fn apply<A: AsRef<[u8]>>(mut args: Args<'_, A>) -> Result<(FilterChange, &[A])> {
-    args.version(FORMAT_VERSION_TEXT)?;
+    args.version(&[FORMAT_VERSION_TEXT])?;
     Ok((FilterChange::decode(args.bytes("change")?)?, args.rest()))
 }
 

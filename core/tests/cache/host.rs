@@ -14,6 +14,7 @@ use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
 use cacheshield_core::reply::{Delivery, Mail, Reply, State};
 use cacheshield_core::request::{ClientId, Fill, KeyRef};
+use cacheshield_core::tags::{Print, Tags};
 use cacheshield_core::time::{Instant, Span};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -133,6 +134,21 @@ impl Host {
         self.turn(key, None, |cache, visit| cache.invalidate(visit, &request))
     }
 
+    pub fn invalidate_tags(&mut self, arguments: &str) {
+        let words = words(arguments);
+        let (tags, request) = parse::invalidate_tags(Args::new(&words)).unwrap();
+        let record = codec::encode_invalidation(&request.at(tags.prints, self.now));
+        self.cache.invalidate_tags(&codec::decode_invalidation(&record).unwrap(), self.now);
+    }
+
+    /// Writes every entry out and reads it back, as a snapshot does.
+    pub fn reload(&mut self) {
+        for slot in self.keys.values_mut().filter(|slot| slot.is_entry) {
+            let saved = self.cache.resolve(codec::decode_entry(&slot.bytes).unwrap());
+            slot.bytes = saved.stamped(self.cache.stamp()).to_bytes();
+        }
+    }
+
     pub fn del(&mut self, key: &str) {
         if self.keys.remove(key).is_some_and(|slot| slot.is_entry) {
             self.cache.key_changed(key_ref(key), self.now);
@@ -186,7 +202,8 @@ impl Host {
 
     fn fill(&mut self, key: &str, value: Option<&str>, fill: &Fill) -> i64 {
         let negative_entries = self.negative_entries;
-        self.turn(key, value, |cache, visit| cache.fill(visit, fill, negative_entries)).to_reply()
+        let decide = |cache: &mut Cache, visit: &Visit| cache.fill(visit, fill, negative_entries);
+        self.turn(key, Some((value.unwrap_or_default(), &fill.tags.prints)), decide).to_reply()
     }
 
     fn open(&mut self, key: &str) -> (Stored, Option<String>) {
@@ -194,12 +211,15 @@ impl Host {
             self.del(key);
         }
         let text = |bytes: &[u8]| Some(String::from_utf8(bytes.to_vec()).unwrap());
-        match self.keys.get(key) {
+        match self.keys.get_mut(key) {
             None => (Stored::Nothing, None),
-            Some(&Slot { is_entry: false, ref bytes, expires }) => (Stored::Plain { expires }, text(bytes)),
-            Some(&Slot { ref bytes, expires, .. }) => {
-                let (header, value) = codec::decode_entry(bytes).unwrap();
-                (Stored::Entry { header, expires }, text(value))
+            Some(&mut Slot { is_entry: false, ref bytes, expires }) => {
+                (Stored::Plain { expires }, text(bytes))
+            }
+            Some(&mut Slot { ref mut bytes, expires, .. }) => {
+                let cut = self.cache.review(bytes).cut();
+                let codec::Entry { header, value, .. } = codec::decode_entry(bytes).unwrap();
+                (Stored::Entry { header, expires, cut }, text(value))
             }
         }
     }
@@ -207,7 +227,7 @@ impl Host {
     fn turn<T>(
         &mut self,
         key: &str,
-        offered: Option<&str>,
+        offered: Option<(&str, &[Print])>,
         decide: impl FnOnce(&mut Cache, &Visit) -> Decision<T>,
     ) -> T {
         let (stored, kept) = self.open(key);
@@ -215,20 +235,26 @@ impl Host {
             &mut self.cache,
             &Visit { key: key_ref(key), stored, now: self.now, refusal: self.refusal },
         );
-        self.deliver(kept.as_deref(), offered);
+        self.deliver(kept.as_deref(), offered.map(|(value, _)| value));
         let Some(change) = decision.change else { return decision.reply };
         self.writes += 1;
         match change.write {
             Write::Delete => self.del(key),
             Write::Expire(at) => self.expire(key, at),
-            Write::Plain { expires } => self.set(key, offered.unwrap(), expires),
+            Write::Plain { expires } => self.set(key, offered.unwrap().0, expires),
             Write::Entry { header, expires, value } => {
-                let mut bytes = codec::Encoded::new(&header, expires).stored().to_vec();
-                if matches!(header.content, Content::Value { .. }) {
-                    bytes.extend(
-                        if value == Source::Stored { kept.as_deref() } else { offered }.unwrap().bytes(),
-                    );
-                }
+                let old = self.keys.get(key).filter(|slot| slot.is_entry);
+                let old_tags = old.and_then(|slot| codec::decode_entry(&slot.bytes).unwrap().tags);
+                let (value, prints) = match value {
+                    Source::Offered => offered.unwrap(),
+                    Source::Stored => {
+                        (kept.as_deref().unwrap_or_default(), old_tags.map_or(&[][..], |tags| tags.prints))
+                    }
+                };
+                let tags = (!prints.is_empty()).then_some(Tags { stamp: self.cache.stamp(), prints });
+                let entry = codec::Entry { header, tags, value: value.as_bytes() };
+                let bytes =
+                    if header.content == Content::Marker { entry.emptied() } else { entry }.to_bytes();
                 self.keys.insert(key.to_owned(), Slot { is_entry: true, bytes, expires });
             }
         }

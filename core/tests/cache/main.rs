@@ -9,5 +9,7 @@ mod lines;
 mod oracle;
 mod parsing;
 mod scale;
+mod tag_histories;
+mod tags;
 mod timelines;
 mod versions;

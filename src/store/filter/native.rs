@@ -15,7 +15,7 @@ use cacheshield_core::request::KeyRef;
 use lazy_static::lazy_static;
 
 use super::state::SCHEDULE;
-use crate::ffi::{Context, Defrag, Digest, Lines, Loader, Native, Registration, Rewriter, Saver};
+use crate::ffi::{Context, Defrag, Digest, Lines, Loader, Lock, Native, Registration, Rewriter, Saver};
 
 /// The command that changes a filter on replicas and in the AOF.
 pub const APPLY: &CStr = c"CACHE.BF.APPLY";
@@ -94,7 +94,7 @@ impl Native for NativeFilter {
         &REGISTRATION
     }
 
-    fn load(input: &mut Loader) -> Option<Box<Self>> {
+    fn load(_: Lock, _: u8, input: &mut Loader) -> Option<Box<Self>> {
         let mut filter = input.bytes(Self::from_header)?.ok()?;
         for _ in 0..input.bytes(|count| count.try_into().map(u64::from_le_bytes).ok())?? {
             input.bytes(|chunk| filter.push_chunk(chunk))?.ok()?;
@@ -102,13 +102,13 @@ impl Native for NativeFilter {
         Some(Box::new(filter))
     }
 
-    fn save(filter: &Self, out: &mut Saver) {
+    fn save(_: Lock, filter: &Self, out: &mut Saver) {
         out.bytes(&filter.header());
         out.bytes(&filter.chunk_count().to_le_bytes());
         filter.chunks().for_each(|chunk| out.bytes(chunk));
     }
 
-    fn rewrite(filter: &Self, key: &[u8], out: &mut Rewriter) {
+    fn rewrite(_: Lock, filter: &Self, key: &[u8], out: &mut Rewriter) {
         let mut emit = |change: FilterChange, data: &[u8]| {
             out.command(APPLY, &[key, FORMAT_VERSION_TEXT, &change.encode(), data])
         };
@@ -116,7 +116,7 @@ impl Native for NativeFilter {
         filter.chunks().zip(0..).for_each(|(chunk, index)| emit(FilterChange::Chunk(index), chunk));
     }
 
-    fn digest(filter: &Self, out: &mut Digest) {
+    fn digest(_: Lock, filter: &Self, out: &mut Digest) {
         out.bytes(&filter.header());
         filter.chunks().for_each(|chunk| out.bytes(chunk));
     }

@@ -46,7 +46,7 @@ pub fn report(ctx: &Context, event: &Event) {
             let has_left = |key: KeyRef| ranges.iter().any(|range| range.contains(&slot_of(key.name)));
             SCHEDULE.with(lock, |schedule| schedule.forget(has_left));
         }
-        Event::ConfigChange | Event::Disconnect(_) => {}
+        _ => {}
     }
 }
 

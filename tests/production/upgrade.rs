@@ -1,0 +1,75 @@
+//! The upgrade of docs/operations.md, from a real 0.1.0.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use rig::State::{Hit, Miss, Null, Stale};
+use rig::{Builder, Conn, Server, repo_root};
+
+use crate::failover::hand_over;
+use crate::support::{fills, lease, states, store_tagged};
+
+const KEYS: [&str; 4] = ["value", "negative", "stale", "ended"];
+
+/// Servers with 0.1.0, which is built on first use.
+fn first_release() -> Builder {
+    static PATH: LazyLock<String> = LazyLock::new(|| {
+        let make = Command::new("make").args(["-s", "first-release"]).current_dir(repo_root()).output();
+        let output = make.expect("make runs");
+        assert!(
+            output.status.success(),
+            "0.1.0 does not build:\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let printed = String::from_utf8_lossy(&output.stdout);
+        printed.lines().rfind(|line| line.ends_with(".so")).expect("the module's path").to_owned()
+    });
+    Server::builder().module(&*PATH)
+}
+
+fn stage(conn: &mut Conn) {
+    for key in ["value", "stale", "ended"] {
+        let token = lease(conn, key);
+        assert!(fills(conn, key, &token));
+    }
+    conn.int("CACHE.SETNULL negative 1h");
+    conn.int("CACHE.INVALIDATE stale STALE 1h");
+    conn.int("CACHE.INVALIDATE ended");
+}
+
+#[test]
+fn a_fleet_upgrades_replica_first_stays_warm_and_then_takes_tags() {
+    let mut old = first_release().start();
+    let mut conn = old.connect();
+    assert!(conn.error("CACHE.INVALIDATETAGS 1 lamp").contains("unknown command"));
+    assert!(conn.error("CACHE.SETJ k v 1h TAGS 1 lamp").contains("TAGS"));
+    conn.int("CACHE.SETJ synced v 1h STALE 1h");
+    let new = Server::builder().start_replica_of(&old);
+    stage(&mut conn);
+    hand_over(&old, &new);
+
+    old.shutdown("NOSAVE");
+    old.reconfigure(Server::builder().config(format!("replicaof 127.0.0.1 {}", new.port())));
+    old.restart();
+    let mut conn = new.connect();
+    store_tagged(&mut conn, "page", "lamp");
+    store_tagged(&mut conn, "other", "desk");
+    conn.call("CACHE.INVALIDATETAGS 1 lamp");
+    old.await_sync(&new);
+    for server in [&new, &old] {
+        assert_eq!(states(&mut server.connect(), KEYS), [Hit, Null, Stale, Miss]);
+        assert_eq!(states(&mut server.connect(), ["synced", "page", "other"]), [Hit, Miss, Hit]);
+    }
+}
+
+/// This is why no slot may move while the fleet is mixed.
+#[test]
+fn payloads_go_from_the_first_release_to_this_one_and_not_back() {
+    let (old, new) = (first_release().start(), Server::start());
+    let (mut old, mut new) = (old.connect(), new.connect());
+    stage(&mut old);
+    new.ok(("RESTORE value 0", old.get::<Vec<u8>>("DUMP value")));
+    assert_eq!(states(&mut new, ["value"]), [Hit]);
+    old.error(("RESTORE back 0", new.get::<Vec<u8>>("DUMP value")));
+    assert_eq!(old.int("EXISTS back"), 0);
+}
