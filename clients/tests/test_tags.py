@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 from apps import MISS, App, Start, member
-from servers import Cluster, Standalone, documented_acl, eventually
+from servers import Cluster, Server, Standalone, documented_acl, eventually
 
 standalone = pytest.mark.only("standalone")
 cluster = pytest.mark.only("cluster")
@@ -132,6 +132,26 @@ def test_it_reaches_a_primary_that_has_no_slots(app: App, redis: Cluster) -> Non
     new.stop()
     call = app.invalidate_tags(["x"])
     assert (call.error, call.names(str(new.port))) == ("UnavailableError", True), call.answer
+
+
+@cluster
+@pytest.mark.own_servers
+def test_it_reaches_the_successor_of_a_primary(app: App, redis: Cluster) -> None:
+    old, new = redis.owner("a"), redis.add_primary()
+    new("CLUSTER", "REPLICATE", old("CLUSTER", "MYID"))
+    assert app.get("a", returns=1, tags=["x"]).value == 1
+    eventually("it has synced", lambda: new.client.info()["master_link_status"] == "up")
+    eventually("it has the entry", lambda: new("DBSIZE"))
+    new("CLUSTER", "FAILOVER", "TAKEOVER")
+
+    def knows(server: Server) -> bool:
+        nodes = server("CLUSTER", "NODES").splitlines()
+        return any(f":{old.port}@" in line and "slave" in line for line in nodes)
+
+    eventually("all know that it is a replica", lambda: all(map(knows, redis.servers)))
+    assert new("CACHE.GET", "a")[0] == "hit"
+    assert app.invalidate_tags(["x"]).value is None
+    assert new("CACHE.GET", "a")[0] == "miss"
 
 
 @pytest.mark.only("standalone", "cluster")
