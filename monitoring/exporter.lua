@@ -10,6 +10,8 @@
 local gauges = {
   leases = true, waiters = true, inboxes = true, holds = true, tracked_keys = true, negative_entries = true, limits = true,
   tag_memory = true,
+  copied_keys = true,
+  copy_memory = true,
 }
 local series = {}
 

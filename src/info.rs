@@ -27,6 +27,8 @@ pub fn write(lock: Lock, info: &mut Info) {
         info.field("tracked_keys", cache.tracked_keys());
         info.field("negative_entries", entry::negative_entries());
         info.field("tag_memory", cache.tag_memory());
+        info.field("copied_keys", cache.copied_keys());
+        info.field("copy_memory", cache.copy_memory());
         info.field("limits", cache.limits().len());
         let busiest =
             cache.limits().k_smallest_by_key(LIMITS_SHOWN, |limit| Reverse((limit.refused, limit.running)));

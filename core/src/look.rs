@@ -10,6 +10,8 @@ use crate::time::{Instant, Span};
 
 /// Beyond this many times `Δ·β`, the chance of an early refresh is below what a draw can express.
 const NEGLIGIBLE: f64 = 37.0;
+/// Reads within this many times `Δ·β` of a value's end leave a hot key ample time to be refreshed.
+const AMPLE: f64 = 5.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Look {
@@ -80,6 +82,13 @@ pub(crate) fn look(
         }
         _ => Look::Served(reply),
     }
+}
+
+/// The last part of a value's freshness, in which its reads must reach the server to be drawn.
+pub(crate) fn early_refresh_zone(content: &Content, beta: f64, default_delta: Span) -> Span {
+    let Content::Value { pace, .. } = *content else { return Span::ZERO };
+    let Pace { delta, window } = pace.unwrap_or(Pace { delta: default_delta, window: Span::TEN_YEARS });
+    Span::from_millis(((delta.millis() as f64 * beta * AMPLE) as u64).min(window.millis()))
 }
 
 /// XFetch (Vattani, Chierichetti and Lowenstein): true with probability `exp(-left / (Δ·β))`.

@@ -77,11 +77,29 @@ pub struct Delivery {
     pub tickets: Vec<u64>,
 }
 
+/// What a reply adds for a reader who may keep a copy of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Keep {
+    pub time: Span,
+    /// That of the inbox which will hear of the copy's end. Without one, the reader must first open its inbox.
+    pub session: Option<u64>,
+}
+
+/// The copies that have ended since an inbox was last read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Notices {
+    pub session: u64,
+    /// How many the session has had in all. If `keys` doesn't account for its growth, every copy has ended.
+    pub count: u64,
+    pub keys: Vec<Arc<[u8]>>,
+}
+
 /// What a blocked client is sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mail {
     /// It was blocked in a read.
     Read(Delivery),
     /// It was blocked on its inbox.
-    Inbox(Result<Vec<Delivery>>),
+    Inbox(Vec<Delivery>, Option<Notices>),
+    InboxClosed,
 }

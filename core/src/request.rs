@@ -45,6 +45,8 @@ pub struct Read<'a> {
     /// How soon the caller needs its value.
     pub deadline: Option<Span>,
     pub ticket: Option<Ticket<'a>>,
+    /// The caller would keep a copy, and its inbox is to hear when that must end.
+    pub keep: bool,
 }
 
 impl<'a> Read<'a> {
@@ -76,6 +78,14 @@ impl<'a> Read<'a> {
 pub struct Ticket<'a> {
     pub inbox: &'a [u8],
     pub number: u64,
+}
+
+/// A read of an inbox.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listen<'a> {
+    pub inbox: &'a [u8],
+    /// Set if the caller keeps copies: how long it trusts them with no word from the inbox.
+    pub copies: Option<Span>,
 }
 
 /// Grant only while fewer than `loads` run under `name`.

@@ -13,6 +13,7 @@ pub struct Settings {
     pub delta: Span,
     pub max_negative_entries: u64,
     pub max_tag_memory: u64,
+    pub max_copy_memory: u64,
     pub max_filter_size: u64,
     pub build_timeout: Span,
 }
@@ -72,6 +73,10 @@ pub const SETTINGS: &[Setting] = &[
         kind: Kind::Bytes { default: 48 << 20, field: |settings| &mut settings.max_tag_memory },
     },
     Setting {
+        name: "max-copy-memory",
+        kind: Kind::Bytes { default: 64 << 20, field: |settings| &mut settings.max_copy_memory },
+    },
+    Setting {
         name: "max-filter-size",
         kind: Kind::Bytes { default: 512 << 20, field: |settings| &mut settings.max_filter_size },
     },
@@ -95,6 +100,7 @@ impl Default for Settings {
             delta: Span::ZERO,
             max_negative_entries: 0,
             max_tag_memory: 0,
+            max_copy_memory: 0,
             max_filter_size: 0,
             build_timeout: Span::ZERO,
         };

@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             11 => filter::begin(args).map(|begin| size(begin.spec)),
             12 => filter::info(args).map(drop),
             13 => filter::apply(args).map(drop),
-            14 => cache::inbox_id(&mut args).map(drop),
+            14 => cache::listen(args).map(drop),
             15 => cache::withdraw(args).map(drop),
             16 => cache::invalidate_tags(args).map(drop),
             17 => cache::apply_tags(args).map(drop),

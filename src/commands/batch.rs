@@ -4,10 +4,11 @@ use cacheshield_core::cache::Caller;
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
+use cacheshield_core::request::{KeyRef, Read};
 use cacheshield_core::slot::slot_of;
 use itertools::Itertools;
 
-use super::read::{contend, try_serve};
+use super::read::{contend, finish_keeping, try_serve};
 use crate::ffi::{Arg, Context, Touch};
 use crate::state::now;
 use crate::store::visit::KeyVisit;
@@ -21,6 +22,12 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let names = parse::batch_keys(&mut args)?;
     let read = parse::batch_read(args, names.len())?;
     refusal::require_primary(ctx)?;
+    read_all(ctx, names, &read).inspect(|()| finish_keeping(ctx, &read))
+}
+
+fn read_all(ctx: &mut Context, names: &[Arg], read: &Read) -> Result<()> {
+    let db = ctx.db();
+    let kept = |index: usize| read.keep.then(|| KeyRef { db, name: names[index].bytes() });
     let (lock, out, now, flags) = (ctx.lock(), ctx.replier(), now(ctx), ctx.flags());
     if flags.is_cluster() {
         check_routing(ctx, names)?;
@@ -35,16 +42,18 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     batch.iter().take(AHEAD).for_each(|key| key.prefetch());
     let first_unserved = (0..names.len()).find_map(|index| {
         batch.iter().nth(index + AHEAD).inspect(|key| key.prefetch());
-        try_serve(lock, out, batch.key(index), &read, now).transpose().map(|found| (index, found.map(Some)))
+        try_serve(lock, out, batch.key(index), read, kept(index), now)
+            .transpose()
+            .map(|found| (index, found.map(Some)))
     });
     drop(batch);
     let Some((start, first)) = first_unserved else { return Ok(()) };
 
     let mut first = Some(first);
     for (index, &name) in names.iter().enumerate().skip(start) {
-        let found = first
-            .take()
-            .unwrap_or_else(|| try_serve(lock, out, &mut ctx.fetch(name, Touch::Peek), &read, now));
+        let found = first.take().unwrap_or_else(|| {
+            try_serve(lock, out, &mut ctx.fetch(name, Touch::Peek), read, kept(index), now)
+        });
         let result = found.and_then(|unserved| {
             let Some((stored, look)) = unserved else { return Ok(()) };
             contend(ctx, KeyVisit::new(ctx, name, stored, now, refusal), look, &read.nth(index), caller)

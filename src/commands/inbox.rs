@@ -10,10 +10,11 @@ use crate::state::{now, with_cache};
 use crate::store::{alarm, mail, refusal};
 
 pub fn inbox(ctx: &mut Context, args: &[Arg]) -> Result<()> {
-    let id = parse::inbox_id(&mut Args::new(args))?;
+    let listen = parse::listen(Args::new(args))?;
     refusal::require_primary(ctx)?;
+    refusal::learn_memory_limit(ctx.lock());
     let caller = Caller { client: ctx.client_id(), can_block: ctx.flags().can_block() };
-    with_cache(ctx.lock(), |cache| cache.listen(id, caller, now(ctx)))?;
+    with_cache(ctx.lock(), |cache| cache.listen(listen, caller, now(ctx)))?;
     mail::block(ctx);
     mail::send(ctx);
     alarm::set(ctx, with_cache(ctx.lock(), |cache| cache.next_due()));

@@ -7,13 +7,13 @@ use cacheshield_core::look::{self, Look};
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
 use cacheshield_core::reply::{Reply, State};
-use cacheshield_core::request::Read;
+use cacheshield_core::request::{KeyRef, Read};
 use cacheshield_core::time::{Instant, Span};
 
 use crate::ffi::{Arg, Context, Key, Lock, Replier, Touch};
 use crate::state::{now, with_cache};
 use crate::store::visit::KeyVisit;
-use crate::store::{entry, mail, refusal, reply};
+use crate::store::{alarm, entry, mail, refusal, reply};
 
 pub fn getlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     read_one(ctx, args, 0.0)
@@ -41,7 +41,9 @@ pub fn guarded_read(
     refusal::require_primary(ctx)?;
     let now = now(ctx);
     let (lock, out) = (ctx.lock(), ctx.replier());
-    let unserved = try_serve(lock, out, &mut ctx.fetch(name, Touch::Count), read, now)?;
+    let kept = read.keep.then(|| KeyRef { db: ctx.db(), name: name.bytes() });
+    let unserved = try_serve(lock, out, &mut ctx.fetch(name, Touch::Count), read, kept, now)?;
+    finish_keeping(ctx, read);
     let Some((stored, look)) = unserved else { return Ok(()) };
     if look == Look::Nothing && !may_exist(ctx)? {
         reply::send(lock, out, &Reply::new(State::Null, Span::ZERO), None);
@@ -65,22 +67,43 @@ pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-/// Replies if no lease comes into it. Otherwise returns what it found.
+/// Replies if no lease comes into it. Otherwise returns what it found. `kept` names the key for a read with `KEEP`.
 #[inline(always)]
 pub(super) fn try_serve(
     lock: Lock,
     out: Replier,
     key: &mut Key,
     read: &Read,
+    kept: Option<KeyRef>,
     now: Instant,
 ) -> Result<Option<(Stored, Look)>> {
     let (stored, value) = entry::read(key)?;
     match with_cache(lock, |cache| cache.look(&stored, read, now)) {
         Look::Served(served) => {
-            reply::send(lock, out, &served, Some(value));
+            match kept.filter(|_| matches!(stored, Stored::Entry { .. })) {
+                Some(name) => serve_copy(out, key, name, read, &served, now),
+                None => reply::send(lock, out, &served, Some(value)),
+            }
             Ok(None)
         }
         look => Ok(Some((stored, look))),
+    }
+}
+
+#[inline(never)]
+fn serve_copy(out: Replier, key: &Key, name: KeyRef, read: &Read, served: &Reply, now: Instant) {
+    let (lock, entry) = (key.lock(), entry::decode(key.native::<entry::Entry>().expect("it holds an entry")));
+    match with_cache(lock, |cache| cache.keep(name, &entry, read, served, now)) {
+        Some(keep) => reply::send_to_keep(lock, out, served, entry.value, keep),
+        None => reply::send(lock, out, served, Some(entry.value)),
+    }
+}
+
+/// A watched key has a time, and may have taken another's room.
+#[inline]
+pub(super) fn finish_keeping(ctx: &Context, read: &Read) {
+    if read.keep {
+        alarm::report(ctx, |_, _| ());
     }
 }
 

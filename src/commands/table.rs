@@ -69,7 +69,7 @@ pub const COMMANDS: &[Command] = &[
         complexity: "O(N) for N answers",
         access: Access::Keyless,
         fast: false,
-        params: &[ID],
+        params: &[ID, DURATION.option("COPIES")],
         handler: Handler::new(inbox::inbox),
     },
     Command {
@@ -141,7 +141,7 @@ pub const COMMANDS: &[Command] = &[
         complexity: "O(N) for N tags",
         access: Access::Write,
         fast: true,
-        params: &[Param::integer("count"), TAG, STALE, DURATION.option("HOLD")],
+        params: &[Param::integer("count"), TAG, STALE, DURATION.option("HOLD"), ID.option("COPIES")],
         handler: Handler::new(tags::invalidate),
     },
     Command {
@@ -198,9 +198,11 @@ pub const fn with_read_options<const N: usize>(first: &[Param]) -> [Param; N] {
         let option = ReadOption::ALL[index];
         params[first.len() + index] = match option {
             ReadOption::Lease | ReadOption::Wait | ReadOption::Deadline => DURATION,
-            ReadOption::Fresh | ReadOption::Refresh | ReadOption::Autorelease | ReadOption::Queue => {
-                Param::flag(option.word())
-            }
+            ReadOption::Fresh
+            | ReadOption::Refresh
+            | ReadOption::Autorelease
+            | ReadOption::Queue
+            | ReadOption::Keep => Param::flag(option.word()),
             ReadOption::Beta => Param::number("beta"),
             ReadOption::Limit => LIMIT,
             ReadOption::OneLoad => ID,

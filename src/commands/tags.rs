@@ -9,23 +9,23 @@ use cacheshield_core::protocol::cache as parse;
 use cacheshield_core::tags::Invalidation;
 
 use crate::ffi::{Arg, Context, OwnedString, Word};
-use crate::state::now;
+use crate::state::{now, with_cache};
 use crate::store::{alarm, refusal};
 
 const APPLY: &CStr = c"CACHE.APPLYTAGS";
 
 pub fn invalidate(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     static VERSION: Word = Word::new(codec::TAGGED_VERSION_TEXT);
-    let (tags, request) = parse::invalidate_tags(Args::new(args))?;
+    let (tags, request, inbox) = parse::invalidate_tags(Args::new(args))?;
     refusal::require_primary(ctx)?;
-    authorise(ctx, &tags.names)?;
+    authorise(ctx, c"CACHE.INVALIDATE", &tags.names)?;
     let invalidation = request.at(tags.prints, now(ctx));
     note(ctx, &invalidation);
     let record = OwnedString::new(&codec::encode_invalidation(&invalidation));
     ctx.replicate(APPLY, [VERSION.arg(ctx.lock()), record.arg()]);
 
     let (out, mut primaries) = (ctx.replier(), ctx.primaries());
-    out.array(2);
+    out.array(2 + usize::from(inbox.is_some()));
     match primaries.iter().position(|node| node.is_this) {
         Some(this) => out.bytes(&primaries.remove(this).id),
         None => out.nil(),
@@ -36,6 +36,15 @@ pub fn invalidate(ctx: &mut Context, args: &[Arg]) -> Result<()> {
         out.bytes(&node.id);
         out.bytes(&node.host);
         out.integer(node.port.into());
+    }
+    match inbox.map(|inbox| with_cache(ctx.lock(), |cache| cache.notices_so_far(inbox))) {
+        Some(Some((session, count))) => {
+            out.array(2);
+            out.integer(session.cast_signed());
+            out.integer(count.cast_signed());
+        }
+        Some(None) => out.nil(),
+        None => {}
     }
     Ok(())
 }
@@ -52,10 +61,9 @@ pub fn apply(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     Ok(())
 }
 
-/// A tag is checked as a key that is written.
-pub fn authorise(ctx: &mut Context, tags: &[&[u8]]) -> Result<()> {
-    ctx.first_unwritable(tags, c"CACHE.INVALIDATE")
-        .map_or(Ok(()), |tag| Err(Error::ForbiddenTag(Quoted::new(tag))))
+/// Each tag is checked as if it were the key of `command`.
+pub fn authorise(ctx: &mut Context, command: &CStr, tags: &[&[u8]]) -> Result<()> {
+    ctx.first_denied(command, tags).map_or(Ok(()), |tag| Err(Error::ForbiddenTag(Quoted::new(tag))))
 }
 
 fn note(ctx: &Context, invalidation: &Invalidation) {

@@ -28,7 +28,8 @@ pub fn setnull(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 }
 
 fn fill(ctx: &mut Context, name: Arg, value: Option<Arg>, fill: &Fill) -> Result<()> {
-    tags::authorise(ctx, &fill.tags.names)?;
+    let command = if value.is_some() { c"CACHE.SETJ" } else { c"CACHE.SETNULL" };
+    tags::authorise(ctx, command, &fill.tags.names)?;
     let offered = Offered { value, prints: &fill.tags.prints };
     let decide = |cache: &mut Cache, visit: &Visit| cache.fill(visit, fill, negative_entries());
     let freshness = KeyVisit::write(ctx, name, Touch::Write, offered, decide)?;

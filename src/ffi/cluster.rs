@@ -14,11 +14,23 @@ pub struct Node {
     pub host: Vec<u8>,
     pub port: c_int,
     pub is_this: bool,
+    has_failed: bool,
 }
 
 impl Context<'_> {
-    /// Those that aren't marked as failed, with or without slots. There are none outside a cluster.
-    pub fn primaries(&self) -> Vec<Node> {
+    /// With or without slots, but not those that have failed and lost theirs. There are none outside a cluster.
+    pub fn primaries(&mut self) -> Vec<Node> {
+        let mut nodes = self.known_primaries();
+        if nodes.iter().any(|node| node.has_failed) {
+            let slots = self.slot_table();
+            nodes.retain(|node| {
+                !node.has_failed || str::from_utf8(&node.id).is_ok_and(|id| slots.contains(id))
+            });
+        }
+        nodes
+    }
+
+    fn known_primaries(&self) -> Vec<Node> {
         let mut count = 0;
         // SAFETY: the context is valid. The server returns null, or `count` ids that live until they are freed.
         unsafe {
@@ -47,7 +59,13 @@ impl Context<'_> {
         let has = |flag: u32| flags.cast_unsigned() & flag != 0;
         let (host, is_this) =
             (CStr::from_bytes_until_nul(&host).ok()?.to_bytes().to_vec(), has(raw::REDISMODULE_NODE_MYSELF));
-        (status == OK && has(raw::REDISMODULE_NODE_MASTER) && !has(raw::REDISMODULE_NODE_FAIL))
-            .then_some(Node { id, host, port, is_this })
+        let has_failed = has(raw::REDISMODULE_NODE_FAIL);
+        (status == OK && has(raw::REDISMODULE_NODE_MASTER)).then_some(Node {
+            id,
+            host,
+            port,
+            is_this,
+            has_failed,
+        })
     }
 }

@@ -25,6 +25,12 @@ impl Context<'_> {
         self.call(c"CONFIG", c"v", &[get.arg(), name.arg()], last_line).ok()?
     }
 
+    /// The reply to `CLUSTER SLOTS`, as text. It is empty where `CLUSTER` is renamed.
+    pub(super) fn slot_table(&mut self) -> String {
+        let text = |reply: &[u8]| String::from_utf8_lossy(reply).into_owned();
+        self.call(c"CLUSTER", c"v", &[OwnedString::new(b"SLOTS").arg()], text).unwrap_or_default()
+    }
+
     /// Whether the caller's ACL forbids the command. If it doesn't, the command runs.
     ///
     /// The API's own permission checks start from the user's name, and asking for that crashes a server

@@ -17,7 +17,7 @@ macro_rules! functions {
 }
 
 functions! {
-    RedisModule_ACLCheckKeyPermissions
+    RedisModule_ACLCheckCommandPermissions
     RedisModule_Alloc
     RedisModule_AvoidReplicaTraffic
     RedisModule_BlockClient

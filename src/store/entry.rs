@@ -44,9 +44,9 @@ impl Native for Entry {
             if entry.tags.is_none() {
                 return Some(Blob::concat(bytes, &[]));
             }
-            let entry = if lineage::is_loading(lock) { stamped(lock, entry) } else { entry.emptied() };
-            (version >= codec::TAGGED_VERSION)
-                .then(|| Blob::concat(entry.encode(Instant::NEVER).stored(), entry.value))
+            // `DUMP` never writes tags. Such a payload is refused, or the AOF would replay it as if from a snapshot.
+            (version >= codec::TAGGED_VERSION && lineage::is_loading(lock))
+                .then(|| Blob::concat(stamped(lock, entry).encode(Instant::NEVER).stored(), entry.value))
         })?
     }
 

@@ -24,21 +24,18 @@ struct State {
 }
 
 pub fn report(lock: Lock, event: &Event) {
+    let is_vouched_for = matches!(event, Event::Synced) && has_one_history(lock);
     STATE.with(lock, |state| {
         with_cache(lock, |cache| match *event {
-            Event::RoleChange => state.writers = None,
-            Event::Fork => {
-                // A primary takes a new id as it gets its first replica, whose snapshot needs a fork.
-                state.writers = None;
-                cache.snapshot_taken();
-            }
+            // A primary takes a new id as it gets its first replica, whose snapshot needs a fork.
+            Event::RoleChange | Event::Fork => state.writers = None,
             Event::SaveStarted => (state.is_saving, state.saved_at) = (true, Some(cache.stamp())),
             Event::SaveEnded => state.is_saving = false,
             Event::LoadStarted { from_rdb_file } => {
                 state.loading = Some(from_rdb_file && state.saved_at != Some(cache.stamp()));
             }
             Event::LoadEnded if state.loading.take() == Some(true) => cache.doubt_stamps(),
-            Event::Synced => cache.synced(),
+            Event::Synced if is_vouched_for => cache.synced(),
             _ => {}
         });
     });
@@ -72,6 +69,14 @@ pub fn is_own(lock: Lock, flags: Flags, writer: u64) -> bool {
         is_ours()
     };
     flags.is_replay() && (is_loading(lock) || (!flags.is_primary() && (is_ours() || is_ours_now())))
+}
+
+/// Whether the primary is the one that wrote this node's keys. After a partial resync with any other, it may
+/// itself have started from a file, and lost the invalidations that would follow ours.
+fn has_one_history(lock: Lock) -> bool {
+    Report::new(lock, c"replication")
+        .text("master_replid2")
+        .is_some_and(|id| id.bytes().all(|digit| digit == b'0'))
 }
 
 fn writers(lock: Lock) -> [u64; 2] {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cacheshield_core::change::Source;
-use cacheshield_core::reply::{Delivery, Mail};
+use cacheshield_core::error::Error;
+use cacheshield_core::reply::{Delivery, Mail, Notices};
 use cacheshield_core::request::ClientId;
 
 use super::{alarm, entry, reply};
@@ -66,14 +67,23 @@ impl Waiting for Letter {
         };
         match &self.0 {
             Mail::Read(delivery) => send(delivery),
-            Mail::Inbox(Err(error)) => out.error(error),
-            Mail::Inbox(Ok(deliveries)) => {
+            Mail::InboxClosed => out.error(&Error::InboxClosed),
+            Mail::Inbox(deliveries, notices) => {
+                if notices.is_some() {
+                    out.array(4);
+                }
                 out.array(deliveries.len());
                 for delivery in deliveries {
                     out.array(2);
                     send(delivery);
                     out.array(delivery.tickets.len());
                     delivery.tickets.iter().for_each(|&ticket| out.integer(ticket.cast_signed()));
+                }
+                if let Some(Notices { session, count, keys }) = notices {
+                    out.integer(session.cast_signed());
+                    out.integer(count.cast_signed());
+                    out.array(keys.len());
+                    keys.iter().for_each(|key| out.bytes(key));
                 }
             }
         }

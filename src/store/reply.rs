@@ -1,6 +1,6 @@
 //! Sends `[state, value, token, ms]`. Every read's reply goes through here, and is counted.
 
-use cacheshield_core::reply::Reply;
+use cacheshield_core::reply::{Keep, Reply};
 
 use crate::ffi::{Lock, Replier};
 use crate::state::with_cache;
@@ -8,8 +8,21 @@ use crate::state::with_cache;
 /// `value` is ignored unless the state has one.
 #[inline(always)]
 pub fn send(lock: Lock, out: Replier, reply: &Reply, value: Option<&[u8]>) {
-    with_cache(lock, |cache| cache.stats.count_read(reply.state));
     out.array(4);
+    send_items(lock, out, reply, value);
+}
+
+/// For a reader who may keep a copy.
+pub fn send_to_keep(lock: Lock, out: Replier, reply: &Reply, value: &[u8], keep: Keep) {
+    out.array(6);
+    send_items(lock, out, reply, Some(value));
+    out.integer(keep.time.to_reply());
+    keep.session.map_or_else(|| out.nil(), |session| out.integer(session.cast_signed()));
+}
+
+#[inline(always)]
+fn send_items(lock: Lock, out: Replier, reply: &Reply, value: Option<&[u8]>) {
+    with_cache(lock, |cache| cache.stats.count_read(reply.state));
     // A bulk string: phpredis turns every simple string into `true`.
     out.bytes(reply.state.name().as_bytes());
     match value {

@@ -4,7 +4,8 @@ use rig::{Reply, Value};
 
 use crate::support::*;
 
-const READ_OPTIONS: &str = "AUTORELEASE BETA DEADLINE FRESH INBOX LEASE LIMIT ONELOAD QUEUE REFRESH WAIT";
+const READ_OPTIONS: &str =
+    "AUTORELEASE BETA DEADLINE FRESH INBOX KEEP LEASE LIMIT ONELOAD QUEUE REFRESH WAIT";
 
 /// A call of each command, its keys, the flags that matter, and every option word that it takes.
 const COMMANDS: [(&str, &str, &str, &str); 10] = [

@@ -9,6 +9,7 @@ mod batches;
 mod command_docs;
 mod connections;
 mod consistency;
+mod copies;
 mod empty_cache;
 mod example_config;
 mod fencing;

@@ -76,3 +76,15 @@ fn lowering_the_setting_brings_no_entry_back() {
     assert!(c.stat("tag_memory") <= BOUND);
     assert_eq!(c.see("CACHE.GET k"), "miss");
 }
+
+#[test]
+fn memory_is_given_back_when_the_setting_is_lowered_and_on_a_flush() {
+    let (_server, mut c) = start();
+    churn(&mut c, 0..300, "");
+    c.ok("CONFIG SET cacheshield.max-tag-memory 64kb");
+    c.call("CACHE.INVALIDATETAGS 1 held HOLD 1h");
+    assert!(c.stat("tag_memory") <= 80 << 10);
+    c.ok("FLUSHALL");
+    assert_eq!(c.stat("tag_memory"), 0);
+    assert_eq!(c.int("CACHE.SETJ k v FOREVER TAGS 1 held"), -1);
+}

@@ -5,7 +5,7 @@
 //! exactly, but for indentation and these:
 //!
 //! - Any token stands for the real one, here and in the commands that follow.
-//! - Any positive time stands for any other; 0 and -1 must be exact. The times are a read's last element,
+//! - Any positive time stands for any other; 0 and -1 must be exact. The times are a read's numbers, a session,
 //!   the reply to a fill, `TTL` or `PTTL`, and map fields whose names end in `_ms`.
 //! - `#` starts a comment, at the start of a line or after two spaces. `# 2s later` waits that long.
 
@@ -35,12 +35,13 @@ fn render(reply: &Value, kind: Kind, numbering: String, lines: &mut Vec<Line>) {
         Value::Array(items) if !items.is_empty() => {
             let is_read = matches!(
                 items[..],
-                [Value::BulkString(_), _, Value::Nil | Value::BulkString(_), Value::Int(_)]
+                [Value::BulkString(_), _, Value::Nil | Value::BulkString(_), Value::Int(_), ..]
             );
             for (index, item) in items.iter().enumerate() {
                 let kind = match (index, item) {
                     (2, Value::BulkString(_)) if is_read => Kind::Token,
-                    (3, _) if is_read => Kind::Time,
+                    (3.., _) if is_read => Kind::Time,
+                    (_, &Value::Int(number)) if number > 1 << 32 => Kind::Time,
                     (1.., Value::Int(_)) if format!("{:?}", items[index - 1]).contains("_ms") => Kind::Time,
                     _ => Kind::Exact,
                 };

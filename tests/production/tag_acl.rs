@@ -71,3 +71,15 @@ fn the_documented_rules_let_an_application_use_tags() {
     user.call("CACHE.INVALIDATETAGS 1 app:tag");
     assert_eq!(states(&mut user, ["app:k"]), [State::Miss]);
 }
+
+#[test]
+fn a_tag_needs_the_pattern_and_the_command_in_one_selector() {
+    let server = Server::start();
+    let mut user = log_in(&server, "~mine:* +@all");
+    server.connect().ok(("ACL SETUSER app", "(~* +get)"));
+    for error in errors(&mut user, "CACHE.INVALIDATETAGS 1 theirs:tag") {
+        assert!(error.as_ref().is_some_and(|error| error.contains("the tag")), "{error:?}");
+    }
+    let mut user = log_in(&server, "~mine:* +cache.setj +eval +multi +exec +acl +auth");
+    assert_eq!(errors(&mut user, "CACHE.SETJ mine:k v 1h TAGS 1 mine:tag"), [None, None, None]);
+}

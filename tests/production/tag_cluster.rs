@@ -89,3 +89,19 @@ fn a_tagged_entry_does_not_survive_an_atomic_move() {
         assert!(error.contains("subcommand"), "this server has atomic moves after all: {error}");
     }
 }
+
+#[test]
+fn a_failed_primary_is_listed_for_as_long_as_it_has_slots() {
+    let mut cluster = Cluster::start(&Server::builder(), 0);
+    let failed = address(&cluster.nodes[2]);
+    let mut conn = cluster.nodes[2].connect();
+    let slots = conn.call("CLUSTER SLOTS");
+    let range = slots.items().iter().map(Reply::items).find(|range| range[2].items()[2].text() == failed.0);
+    let range = range.expect("it has slots");
+    cluster.nodes[2].kill();
+    let mut conn = cluster.nodes[0].connect();
+    eventually("it is marked as failed", || conn.text("CLUSTER NODES").contains("master,fail "));
+    assert!(invalidate(&cluster.nodes[0]).1.contains(&failed));
+    conn.ok(("CLUSTER DELSLOTSRANGE", range[0].int(), range[1].int()));
+    assert_eq!(invalidate(&cluster.nodes[0]).1.len(), 1);
+}

@@ -225,3 +225,21 @@ fn an_overflow_brings_no_entry_back_on_a_promoted_replica() {
     replica.connect().ok("REPLICAOF NO ONE");
     assert_eq!(states(&mut replica.connect(), ["ended"]), [Miss]);
 }
+
+#[test]
+fn a_pair_that_restarts_from_its_rdb_files_brings_no_entry_back() {
+    let mut primary = Server::start();
+    let mut replica = primary.replica();
+    store_tagged(&mut primary.connect(), "k", "lamp");
+    replica.await_sync(&primary);
+    for server in [&primary, &replica] {
+        rig::eventually("it has saved", || server.connect().raw("SAVE").error().is_none());
+    }
+    primary.connect().call("CACHE.INVALIDATETAGS 1 lamp");
+    replica.kill();
+    primary.restart();
+    replica.restart();
+    replica.await_sync(&primary);
+    hand_over(&primary, &replica);
+    assert_eq!([&primary, &replica].map(|server| states(&mut server.connect(), ["k"])), [[Miss]; 2]);
+}

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::limits::Name;
 use super::line::Party;
-use super::{Alarm, Book};
+use super::{Alarm, Book, Keeper};
 use crate::error::{Error, Result};
 use crate::reply::Delivery;
 use crate::request::{ClientId, InboxId, Owner};
@@ -42,6 +42,8 @@ pub(crate) struct Inbox {
     pub unread_bytes: usize,
     /// The batch that was last granted a lease here.
     pub batch: Option<(Name, Party)>,
+    /// Set while it is read with `COPIES`.
+    pub keeper: Option<Keeper>,
 }
 
 #[derive(Default)]
@@ -84,7 +86,8 @@ impl Inbox {
     }
 
     fn block_time(&self) -> Span {
-        Span::from_millis(self.leases.0.millis() / 3).clamp(*BLOCKS.start(), *BLOCKS.end())
+        let patience = self.keeper.as_ref().map_or(Span::FOREVER, |keeper| keeper.patience);
+        Span::from_millis(self.leases.0.min(patience).millis() / 3).clamp(*BLOCKS.start(), *BLOCKS.end())
     }
 
     fn abandoned_at(&self) -> Instant {
@@ -151,7 +154,15 @@ impl Inboxes {
 
 impl Book {
     /// `client` starts to block on the inbox `name`, which is opened if need be. `lease` is the default one.
-    pub fn listen(&mut self, name: &[u8], client: ClientId, lease: Span, now: Instant) -> Result<()> {
+    /// `keeper` is there if the client keeps copies, and takes effect unless the inbox has one already.
+    pub fn listen(
+        &mut self,
+        name: &[u8],
+        client: ClientId,
+        keeper: Option<Keeper>,
+        lease: Span,
+        now: Instant,
+    ) -> Result<()> {
         let id = match (self.inboxes.find(name), self.inboxes.by_reader.get(&client).copied()) {
             (Some(named), Some(own)) if named == own => own,
             (_, Some(own)) if self.inboxes.get(own).is_some() => return Err(Error::SecondInbox),
@@ -170,6 +181,13 @@ impl Book {
         }
         (inbox.heard, inbox.listening) = (now, true);
         inbox.overdue |= at_once;
+        match (&mut inbox.keeper, keeper) {
+            (Some(known), Some(asked)) => known.patience = asked.patience,
+            (slot, asked) => {
+                inbox.overdue |= asked.is_some();
+                *slot = asked;
+            }
+        }
         let alarm = now + inbox.block_time();
         self.set_inbox_alarm(id, alarm);
         Ok(())
@@ -238,6 +256,7 @@ impl Book {
             unread_tickets: 0,
             unread_bytes: 0,
             batch: None,
+            keeper: None,
         };
         self.inboxes.open.insert(id, inbox);
         self.inboxes.by_name.insert(name.into(), id);

@@ -10,6 +10,7 @@
 //!   and [`Book::catch_up`] makes one record exact whatever is left.
 
 mod backlog;
+mod copies;
 mod holds;
 mod inboxes;
 mod limits;
@@ -24,6 +25,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use self::backlog::Backlog;
 pub(crate) use self::backlog::Dismissal;
 pub use self::backlog::Scope;
+use self::copies::Copies;
+pub(crate) use self::copies::Keeper;
 pub(crate) use self::holds::HOLD_BYTES;
 use self::holds::Holds;
 use self::inboxes::Inboxes;
@@ -66,6 +69,7 @@ pub(crate) struct Book {
     pub inboxes: Inboxes,
     pub holds: Holds,
     pub tags: Ledger,
+    pub copies: Copies,
     loads: BTreeMap<Serial, Load>,
     /// Of the loads that run under no limit.
     unlimited_times: LoadTimes,
@@ -99,6 +103,7 @@ impl Book {
     pub fn is_empty(&self) -> bool {
         self.records.len() + self.limits.uses().len() + self.loads.len() + self.holders.len() == 0
             && self.tied.len() + self.waiting.len() + self.alarms.len() + self.holds.len() + self.leases == 0
+            && self.copies.len() == 0
             && self.inboxes.is_empty()
             && self.backlog.is_empty()
     }
@@ -130,7 +135,8 @@ impl Book {
             if !(self.ring_first(now)
                 || self.step_backlog(now)
                 || self.holds.step(now)
-                || self.tags.step(now))
+                || self.tags.step(now)
+                || self.step_copies(now))
             {
                 break;
             }
@@ -163,7 +169,7 @@ impl Book {
             return Some(Instant::PAST);
         }
         let alarm = self.alarms.first_key_value().map(|(&(at, _), _)| at);
-        [alarm, self.limits.next_due(), self.holds.next_due(), self.tags.next_due()]
+        [alarm, self.limits.next_due(), self.holds.next_due(), self.tags.next_due(), self.copies.next_due()]
             .into_iter()
             .flatten()
             .min()

@@ -132,8 +132,12 @@ impl Records {
         hasher.finish()
     }
 
+    pub fn hash_key(&self, key: KeyRef) -> u64 {
+        self.hash(key.name) ^ u64::from(key.db)
+    }
+
     pub fn find(&self, key: KeyRef) -> Lookup {
-        let hash = self.hash(key.name) ^ u64::from(key.db);
+        let hash = self.hash_key(key);
         let Shard { slab, index } = &self.shards[shard_of(hash)];
         let found = index.find(hash, |&(other, at)| other == hash && slab[at].key() == key);
         Lookup { hash, id: found.map(|&(_, at)| join(shard_of(hash), at)) }

@@ -16,7 +16,9 @@ use crate::time::Instant;
 impl Cache {
     /// The key's entry was deleted or overwritten. Returns whether that ended a lease.
     pub fn key_changed(&mut self, key: KeyRef, now: Instant) -> bool {
-        let Some(id) = self.book.records.find(key).id else { return false };
+        let lookup = self.book.records.find(key);
+        self.book.end_copies(lookup.hash);
+        let Some(id) = lookup.id else { return false };
         let leased = self.book.records[id].lease.is_some();
         self.book.invalidate(id);
         self.book.tidy(id, now);
@@ -25,6 +27,7 @@ impl Cache {
 
     /// Every key in `scope` was swapped or moved to another node.
     pub fn keys_changed(&mut self, scope: Scope, now: Instant) {
+        self.book.end_all_copies();
         self.book.keys_changed(scope);
         self.book.advance(now, STEPS_IN_A_TURN);
     }
@@ -32,13 +35,17 @@ impl Cache {
     /// One database, or all of them, was emptied.
     pub fn flushed(&mut self, db: Option<u32>, now: Instant) {
         self.book.holds.clear(db);
+        if db.is_none() {
+            self.book.tags.clear();
+        }
         self.keys_changed(db.map_or(Scope::All, Scope::Database), now);
     }
 
     /// The server became a replica or a primary, so nothing in its memory speaks for its keys.
     pub fn role_changed(&mut self, now: Instant) {
         self.book.inboxes.ids().into_iter().for_each(|id| self.book.close_inbox(id));
-        self.flushed(None, now);
+        self.book.holds.clear(None);
+        self.keys_changed(Scope::All, now);
     }
 
     /// A blocked client was unblocked by the server, or is gone.

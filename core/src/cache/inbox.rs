@@ -2,12 +2,17 @@
 
 use std::ops::RangeInclusive;
 
+use rand::Rng;
+
 use super::turn::STEPS_IN_A_TURN;
 use super::{Cache, Caller};
-use crate::book::Dismissal;
+use crate::book::{Dismissal, Keeper};
 use crate::error::{Error, Result};
-use crate::request::{InboxId, Owner};
+use crate::request::{InboxId, Listen, Owner};
 use crate::time::Instant;
+
+/// Whole numbers that every client language holds exactly.
+const SESSIONS: RangeInclusive<u64> = 1..=1 << 52;
 
 impl Cache {
     /// The open inbox of that name.
@@ -20,11 +25,12 @@ impl Cache {
     }
 
     /// Unless this fails, the host blocks the caller until mail comes for it, which may be at once.
-    pub fn listen(&mut self, name: &[u8], caller: Caller, now: Instant) -> Result<()> {
+    pub fn listen(&mut self, Listen { inbox, copies }: Listen, caller: Caller, now: Instant) -> Result<()> {
         if !caller.can_block {
             return Err(Error::InboxCannotBlock);
         }
-        self.book.listen(name, caller.client, self.settings.lease, now)?;
+        let keeper = copies.map(|patience| Keeper::new(self.rng.random_range(SESSIONS), patience));
+        self.book.listen(inbox, caller.client, keeper, self.settings.lease, now)?;
         self.post.has_read(caller.client);
         self.post.check_inbox(caller.client);
         Ok(())

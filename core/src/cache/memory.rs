@@ -43,15 +43,17 @@ impl Cache {
         }
     }
 
+    /// One part in `parts` of `maxmemory`, which may be unlimited.
+    pub(super) fn share_of_memory(&self, parts: u64) -> u64 {
+        if self.memory_limit == 0 { u64::MAX } else { self.memory_limit / parts }
+    }
+
     pub(super) fn has_room_to_wait(&self) -> bool {
-        self.memory_limit == 0 || self.waiters() as u64 * WAITER_BYTES < self.memory_limit / WAITERS_SHARE
+        self.waiters() as u64 * WAITER_BYTES < self.share_of_memory(WAITERS_SHARE)
     }
 
     pub(super) fn most_holds(&self) -> usize {
-        match self.memory_limit {
-            0 => MOST_HOLDS as usize,
-            limit => MOST_HOLDS.min(limit / HOLDS_SHARE / HOLD_BYTES) as usize,
-        }
+        MOST_HOLDS.min(self.share_of_memory(HOLDS_SHARE) / HOLD_BYTES) as usize
     }
 }
 

@@ -8,6 +8,7 @@
 //! One invariant ties the book to the keyspace: while a token can fill a key or a backoff runs, the key
 //! holds an entry. The host is told when an entry goes, so no change to such a key passes unseen.
 
+mod copies;
 mod events;
 mod fill;
 mod inbox;

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Cache;
-use crate::book::Inbox;
+use crate::book::{Inbox, Keeper};
 use crate::change::Source;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::reply::{Delivery, Mail, Reply, State};
 use crate::request::{ClientId, Owner};
 use crate::time::{Instant, Span};
@@ -152,7 +152,8 @@ impl Cache {
             let Some(mail) = self.take_mail(client, with_values, now) else { continue };
             let bytes = match &mail {
                 Mail::Read(delivery) => size(delivery),
-                Mail::Inbox(deliveries) => deliveries.iter().flatten().map(size).sum(),
+                Mail::Inbox(deliveries, _) => deliveries.iter().map(size).sum(),
+                Mail::InboxClosed => 0,
             };
             self.post.sent.1 += bytes.max(LEAST_COST);
             if bytes > LARGE {
@@ -166,7 +167,8 @@ impl Cache {
     /// What a client gets when the server ends its block.
     pub fn interruption(&mut self, client: ClientId) -> Mail {
         if self.book.inboxes.is_listening(client) {
-            return Mail::Inbox(Ok(Vec::new()));
+            let keeper = self.book.inboxes.read_by(client).and_then(|inbox| inbox.keeper.as_mut());
+            return Mail::Inbox(Vec::new(), keeper.map(Keeper::take));
         }
         Mail::Read(Delivery { reply: Ok(self.ask_again(State::Wait)), value: None, tickets: Vec::new() })
     }
@@ -235,7 +237,7 @@ impl Cache {
             return Some(Mail::Read(pack(delivery)));
         }
         if self.book.inboxes.take_closure(client) {
-            return Some(Mail::Inbox(Err(Error::InboxClosed)));
+            return Some(Mail::InboxClosed);
         }
         let inbox = self.book.inboxes.read_by(client).filter(|inbox| inbox.listening)?;
         let is_gathering = inbox.batch.as_ref().is_some_and(|(name, party)| {
@@ -251,7 +253,7 @@ impl Cache {
         inbox.unread.shrink_to(inbox.unread.len() * 4);
         inbox.unread_bytes -= deliveries.iter().map(size).sum::<usize>();
         inbox.unread_tickets -= deliveries.iter().map(|delivery| delivery.tickets.len()).sum::<usize>();
-        Some(Mail::Inbox(Ok(deliveries.into_iter().map(pack).collect())))
+        Some(Mail::Inbox(deliveries.into_iter().map(pack).collect(), inbox.keeper.as_mut().map(Keeper::take)))
     }
 }
 

@@ -21,8 +21,9 @@ impl Invalidate {
 impl Cache {
     /// On a primary and on its replicas alike.
     pub fn invalidate_tags(&mut self, invalidation: &Invalidation, now: Instant) {
-        let share = if self.memory_limit == 0 { u64::MAX } else { self.memory_limit / LOG_SHARE };
-        self.book.tags.invalidate(invalidation, self.settings.max_tag_memory.min(share), now);
+        let budget = self.share_of_memory(LOG_SHARE).min(self.settings.max_tag_memory);
+        self.book.tags.invalidate(invalidation, budget, now);
+        self.book.end_tagged_copies(&invalidation.prints);
         self.stats.tag_invalidations += invalidation.prints.len() as u64;
     }
 
@@ -61,11 +62,6 @@ impl Cache {
     /// This node has every invalidation that its primary has, since the file or with a new copy of the keys.
     pub fn synced(&mut self) {
         self.book.tags.lift_doubt();
-    }
-
-    /// A snapshot is being taken. It has no doubted entry, so a replica that loads it can't vouch for one later.
-    pub fn snapshot_taken(&mut self) {
-        self.book.tags.give_up_doubted();
     }
 
     fn review_anew(&mut self, entry: &mut [u8]) -> Standing {

@@ -88,6 +88,9 @@ impl Turn<'_> {
     pub fn finish<T>(mut self, reply: T) -> Decision<T> {
         self.settle();
         let change = self.cause.and_then(|cause| Some(Change { write: self.write()?, cause }));
+        if change.is_some_and(|change| !matches!(change.write, Write::Expire(_))) {
+            self.cache.book.end_copies(self.lookup.hash);
+        }
         if let Some(id) = self.lookup.id {
             if self.is_leased() {
                 self.cache.book.leave_lines(id, self.now);

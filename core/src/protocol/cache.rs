@@ -8,7 +8,7 @@ use crate::book::MOST_TICKETS;
 use crate::codec::{self, Entry};
 use crate::entry::Content;
 use crate::error::{Error, Result};
-use crate::request::{Fill, Invalidate, Limit, Loaded, Read, Release, Ticket};
+use crate::request::{Fill, Invalidate, Limit, Listen, Loaded, Read, Release, Ticket};
 use crate::tags::{Invalidation, MOST_ON_ENTRY, TagList};
 use crate::time::{Instant, Span};
 
@@ -30,6 +30,7 @@ words! {
         Deadline = "DEADLINE",
         OneLoad = "ONELOAD",
         Inbox = "INBOX",
+        Keep = "KEEP",
     }
 }
 
@@ -42,7 +43,11 @@ words! {
 }
 
 words! {
-    enum InvalidateOption { Stale = "STALE", Hold = "HOLD", IfEqual = "IFEQ" }
+    pub enum InvalidateOption { Stale = "STALE", Hold = "HOLD", IfEqual = "IFEQ", Copies = "COPIES" }
+}
+
+words! {
+    enum InboxOption { Copies = "COPIES" }
 }
 
 /// The options of `GETLOCK`, `XFETCH` and `GETGUARD`, which differ in their default `beta`.
@@ -87,6 +92,7 @@ fn read_options<'a, A: AsRef<[u8]>>(args: Args<'a, A>, mut read: Read<'a>) -> Re
             ReadOption::Refresh => read.refresh = true,
             ReadOption::Limit => read.limit = Some(limit(args)?),
             ReadOption::Autorelease => read.autorelease = true,
+            ReadOption::Keep => read.keep = true,
             ReadOption::Queue => queue = true,
             ReadOption::Deadline => read.deadline = Some(duration(args, word, Duration::POSITIVE)?),
             ReadOption::OneLoad => one_load = Some(name(args, "ONELOAD id", 1..=64, "1 to 64 bytes")?.into()),
@@ -94,6 +100,9 @@ fn read_options<'a, A: AsRef<[u8]>>(args: Args<'a, A>, mut read: Read<'a>) -> Re
         }
         Ok(())
     })?;
+    if read.keep && read.ticket.is_none() {
+        return Err(Error::Needs("KEEP", "INBOX"));
+    }
     match &mut read.limit {
         Some(limit) => (limit.queue, limit.one_load) = (queue, one_load),
         None if queue => return Err(Error::Needs("QUEUE", "LIMIT")),
@@ -113,6 +122,15 @@ fn limit<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<Limit<'a>> {
 /// An inbox's id, which is too long to guess if it is random.
 pub fn inbox_id<'a, A: AsRef<[u8]>>(args: &mut Args<'a, A>) -> Result<&'a [u8]> {
     name(args, "the inbox's id", 16..=64, "16 to 64 bytes")
+}
+
+/// `INBOX`.
+pub fn listen<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<Listen<'a>> {
+    let (inbox, mut copies) = (inbox_id(&mut args)?, None);
+    args.options(InboxOption::ALL, |option, args| {
+        duration(args, option.word(), Duration::POSITIVE).map(|span| copies = Some(span))
+    })?;
+    Ok(Listen { inbox, copies })
 }
 
 fn ticket<A: AsRef<[u8]>>(args: &mut Args<A>) -> Result<u64> {
@@ -210,13 +228,15 @@ pub fn extend<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(&'a [u8], Sp
 
 /// `INVALIDATE`, and the value that the key must serve for it to act.
 pub fn invalidate<'a, A: AsRef<[u8]>>(args: Args<'a, A>) -> Result<(Invalidate, Option<&'a [u8]>)> {
-    invalidate_options(args, InvalidateOption::ALL)
+    invalidate_options(args, InvalidateOption::IfEqual)
 }
 
-/// `INVALIDATETAGS`.
-pub fn invalidate_tags<'a, A: AsRef<[u8]>>(mut args: Args<'a, A>) -> Result<(TagList<'a>, Invalidate)> {
+/// `INVALIDATETAGS`, and the inbox whose notices the caller asks about.
+pub fn invalidate_tags<'a, A: AsRef<[u8]>>(
+    mut args: Args<'a, A>,
+) -> Result<(TagList<'a>, Invalidate, Option<&'a [u8]>)> {
     let tags = tags(&mut args, 1..=MAX_BATCH, "a whole number from 1 to 10000")?;
-    Ok((tags, invalidate_options(args, &[InvalidateOption::Stale, InvalidateOption::Hold])?.0))
+    invalidate_options(args, InvalidateOption::Copies).map(|(request, inbox)| (tags, request, inbox))
 }
 
 fn tags<'a, A: AsRef<[u8]>>(
@@ -228,21 +248,23 @@ fn tags<'a, A: AsRef<[u8]>>(
     Ok(TagList::new(args.take(count).ok_or(Error::TooFewTags(count))?.iter().map(AsRef::as_ref).collect()))
 }
 
+/// `STALE` and `HOLD`, and the value of the command's `own` option.
 fn invalidate_options<'a, A: AsRef<[u8]>>(
     args: Args<'a, A>,
-    options: &[InvalidateOption],
+    own: InvalidateOption,
 ) -> Result<(Invalidate, Option<&'a [u8]>)> {
-    let (mut invalidate, mut expected) = (Invalidate::default(), None);
-    args.options(options, |option, args| {
+    let (mut invalidate, mut value) = (Invalidate::default(), None);
+    args.options(&[InvalidateOption::Stale, InvalidateOption::Hold, own], |option, args| {
         let word = option.word();
         match option {
             InvalidateOption::Stale => invalidate.stale = duration(args, word, Duration::STALE)?,
             InvalidateOption::Hold => invalidate.hold = duration(args, word, Duration::ANY)?,
-            InvalidateOption::IfEqual => expected = Some(args.value(word)?),
+            InvalidateOption::IfEqual => value = Some(args.value(word)?),
+            InvalidateOption::Copies => value = Some(inbox_id(args)?),
         }
         Ok(())
     })?;
-    Ok((invalidate, expected))
+    Ok((invalidate, value))
 }
 
 /// An entry as a primary decided it.

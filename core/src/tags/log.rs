@@ -58,6 +58,15 @@ impl Log {
         })
     }
 
+    /// Forgets the oldest pages, as when the budget has been lowered.
+    pub fn shrink_to(&mut self, budget: u64) {
+        while self.bytes() > budget
+            && let Some(oldest) = self.pages.pop_front()
+        {
+            self.floor = oldest.last;
+        }
+    }
+
     pub fn note(&mut self, print: Print, clock: Stamp, budget: u64) {
         let buckets = 1 << (budget / FEWEST_PAGES / BUCKET_BYTES).max(16).ilog2();
         let cells = buckets as usize / 8 * 7;

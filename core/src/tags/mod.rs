@@ -70,8 +70,6 @@ pub(crate) struct Ledger {
     holds: Holds,
     /// Entries with a stamp up to this came from a file that later invalidations may be missing from.
     doubted_through: Stamp,
-    /// As far as this, the doubt can no longer be lifted.
-    given_up_through: Stamp,
 }
 
 impl<'a> TagList<'a> {
@@ -98,14 +96,7 @@ impl Standing {
 impl Default for Ledger {
     fn default() -> Self {
         let (log, windows, holds) = Default::default();
-        Self {
-            clock: FORGOTTEN + 1,
-            log,
-            windows,
-            holds,
-            doubted_through: FORGOTTEN,
-            given_up_through: FORGOTTEN,
-        }
+        Self { clock: FORGOTTEN + 1, log, windows, holds, doubted_through: FORGOTTEN }
     }
 }
 
@@ -123,6 +114,7 @@ impl Ledger {
     pub fn invalidate(&mut self, invalidation: &Invalidation, budget: u64, now: Instant) {
         let Invalidation { ref prints, stale_until, hold_until } = *invalidation;
         let most = (budget / 8 / DEADLINE_BYTES) as usize;
+        self.log.shrink_to(budget);
         self.clock += 1;
         for &print in prints {
             if stale_until > now {
@@ -180,11 +172,13 @@ impl Ledger {
     }
 
     pub fn lift_doubt(&mut self) {
-        self.doubted_through = self.given_up_through;
+        self.doubted_through = FORGOTTEN;
     }
 
-    pub fn give_up_doubted(&mut self) {
-        self.given_up_through = self.doubted_through;
+    /// No entry or token is left for the ledger to judge.
+    pub fn clear(&mut self) {
+        (self.windows, self.holds) = Default::default();
+        self.log.shrink_to(0);
     }
 
     pub fn next_due(&self) -> Option<Instant> {

@@ -8,12 +8,12 @@ use cacheshield_core::cache::{Cache, Caller, Decision, Outcome, Refusal, Visit};
 use cacheshield_core::change::{Source, Write};
 use cacheshield_core::codec;
 use cacheshield_core::entry::{Content, Stored};
-use cacheshield_core::error::Result;
-use cacheshield_core::look::Look;
+use cacheshield_core::error::{Error, Result};
+use cacheshield_core::look::{Look, serve};
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
-use cacheshield_core::reply::{Delivery, Mail, Reply, State};
-use cacheshield_core::request::{ClientId, Fill, KeyRef};
+use cacheshield_core::reply::{Delivery, Keep, Mail, Notices, Reply, State};
+use cacheshield_core::request::{ClientId, Fill, KeyRef, Listen};
 use cacheshield_core::tags::{Print, Tags};
 use cacheshield_core::time::{Instant, Span};
 use rand::SeedableRng;
@@ -49,6 +49,9 @@ pub struct Host {
     pub inbox_reads: u64,
     /// What blocked clients and tickets have been sent, by the client's id or the ticket's number.
     pub answers: Vec<(ClientId, Result<Seen>)>,
+    /// The `COPIES` of every read of an inbox.
+    pub copies: Option<Span>,
+    pub notices: Vec<(ClientId, Notices)>,
     keys: BTreeMap<String, Slot>,
 }
 
@@ -72,6 +75,8 @@ impl Host {
             frozen: BTreeSet::new(),
             inbox_reads: 0,
             answers: Vec::new(),
+            copies: None,
+            notices: Vec::new(),
             keys: BTreeMap::new(),
         }
     }
@@ -94,10 +99,24 @@ impl Host {
         }
     }
 
+    /// A read with `KEEP` that takes no lease. It gives the value if that may be kept.
+    pub fn keep(&mut self, reader: ClientId, key: &str, options: &str) -> Option<(String, Keep)> {
+        let text = format!("INBOX {} 0 KEEP {options}", inbox(reader));
+        let words = words(&text);
+        let (read, (stored, value)) = (&parse::read(Args::new(&words), 0.0).unwrap(), self.open(key));
+        let Look::Served(served) = self.cache.look(&stored, read, self.now) else { return None };
+        let entry = codec::decode_entry(&self.keys.get(key).filter(|slot| slot.is_entry)?.bytes)?;
+        value.zip(self.cache.keep(key_ref(key), &entry, read, &served, self.now))
+    }
+
     /// Opens `reader`'s inbox, and keeps reading it.
     pub fn listen(&mut self, reader: ClientId) -> Result<()> {
         let caller = Caller { client: reader, can_block: true };
-        self.cache.listen(inbox(reader).as_bytes(), caller, self.now)?;
+        self.cache.listen(
+            Listen { inbox: inbox(reader).as_bytes(), copies: self.copies },
+            caller,
+            self.now,
+        )?;
         self.deliver(None, None);
         Ok(())
     }
@@ -136,7 +155,7 @@ impl Host {
 
     pub fn invalidate_tags(&mut self, arguments: &str) {
         let words = words(arguments);
-        let (tags, request) = parse::invalidate_tags(Args::new(&words)).unwrap();
+        let (tags, request, _) = parse::invalidate_tags(Args::new(&words)).unwrap();
         let record = codec::encode_invalidation(&request.at(tags.prints, self.now));
         self.cache.invalidate_tags(&codec::decode_invalidation(&record).unwrap(), self.now);
     }
@@ -169,6 +188,12 @@ impl Host {
     pub fn flush(&mut self) {
         self.cache.flushed(None, self.now);
         self.keys.clear();
+    }
+
+    /// The fresh value that the key has. That of a negative entry is empty.
+    pub fn fresh(&mut self, key: &str) -> Option<String> {
+        let (stored, value) = self.open(key);
+        serve(&stored.at(self.now).content, true, self.now).and(value)
     }
 
     pub fn stored(&mut self, key: &str) -> Stored {
@@ -274,8 +299,9 @@ impl Host {
         while let Some((client, mail)) = self.cache.next_mail(self.now) {
             match mail {
                 Mail::Read(delivery) => self.answers.push((client, opened(&delivery))),
-                Mail::Inbox(Err(error)) => self.answers.push((client, Err(error))),
-                Mail::Inbox(Ok(deliveries)) => {
+                Mail::InboxClosed => self.answers.push((client, Err(Error::InboxClosed))),
+                Mail::Inbox(deliveries, notices) => {
+                    self.notices.extend(notices.map(|notices| (client, notices)));
                     self.inbox_reads += 1;
                     for delivery in deliveries {
                         self.answers
@@ -283,7 +309,8 @@ impl Host {
                     }
                     if !self.frozen.contains(&client) {
                         let caller = Caller { client, can_block: true };
-                        self.cache.listen(inbox(client).as_bytes(), caller, self.now).unwrap();
+                        let listen = Listen { inbox: &inbox(client).into_bytes(), copies: self.copies };
+                        self.cache.listen(listen, caller, self.now).unwrap();
                     }
                 }
             }

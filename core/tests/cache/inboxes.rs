@@ -3,6 +3,7 @@
 use cacheshield_core::cache::Caller;
 use cacheshield_core::error::Error;
 use cacheshield_core::reply::State::{Failed, Hit, Miss, NoInbox, Stale, Wait};
+use cacheshield_core::request::Listen;
 use cacheshield_core::time::Span;
 
 use crate::host::{Host, inbox};
@@ -88,7 +89,10 @@ fn tickets_wait_only_in_a_share_of_memory() {
 fn only_its_own_connection_reads_an_inbox_and_demotion_closes_it() {
     let mut host = listening();
     let stranger = Caller { client: 1, can_block: true };
-    assert_eq!(host.cache.listen(inbox(READER).as_bytes(), stranger, host.now), Err(Error::InboxTaken));
+    assert_eq!(
+        host.cache.listen(Listen { inbox: inbox(READER).as_bytes(), copies: None }, stranger, host.now),
+        Err(Error::InboxTaken)
+    );
     host.cache.role_changed(host.now);
     host.tick();
     assert_eq!(host.answers, [(READER, Err(Error::InboxClosed))]);

@@ -1,6 +1,7 @@
 //! The cache's state machine, driven through a model server on a virtual clock.
 
 mod chance;
+mod copies;
 mod format;
 mod histories;
 mod host;

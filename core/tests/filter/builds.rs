@@ -135,7 +135,13 @@ fn a_sweep_deletes_a_first_build_only_if_nobody_can_have_used_it() {
 #[test]
 fn a_rebuild_is_swept_once_its_inbox_has_closed() {
     let (mut cache, name) = (Cache::new(&mut rand::rng()), b"0123456789abcdef");
-    cache.listen(name, Caller { client: 1, can_block: true }, Instant::PAST).unwrap();
+    cache
+        .listen(
+            cacheshield_core::request::Listen { inbox: name, copies: None },
+            Caller { client: 1, can_block: true },
+            Instant::PAST,
+        )
+        .unwrap();
     let (old, new) = (build_until(1), Build { inbox: cache.inbox(name), ..build_until(60_000) });
     let mut filter = first_build(10, old);
     assert!(commit(&mut filter, old, ms(0)));
