@@ -43,9 +43,9 @@ test-python-oldest: build venv $(OLDEST)/installed ## Test the Python package on
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH='$(CURDIR)/$(OLDEST)' $(PYTHON) -m pytest \
 		$(PYTHON_OLDEST_FILES) --quiet $(PARALLEL) -k 'python_setup or threads or asyncio'
 
-bench-clients: build venv node-package clients/bench/node_modules/.installed ## Measure both packages beside their rivals
+bench-clients: build venv node-package clients/bench/node_modules/.installed ## Measure both packages beside their rivals (ARGS for a part)
 	@$(PYTHON) -m pip install --quiet --requirement clients/bench/requirements.txt
-	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/tests:clients/python/src $(PYTHON) clients/bench/run.py
+	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/tests:clients/python/src $(PYTHON) clients/bench/run.py $(ARGS)
 
 bench-waiting: build venv node-package clients/bench/node_modules/.installed ## Measure waits and queues through both packages
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/tests:clients/python/src $(PYTHON) clients/bench/waiting.py

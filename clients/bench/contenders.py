@@ -1,4 +1,4 @@
-"""The Python contenders. Takes orders from run.py, one JSON line each."""
+"""The Python contenders. Takes orders from rivals.py, one JSON line each."""
 
 import asyncio
 import json

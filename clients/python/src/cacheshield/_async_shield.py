@@ -6,10 +6,11 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 import redis.asyncio
 
 from ._base import Base
-from ._cached import Cached, decorate
+from ._cached import Bind, Cached, decorate
 from ._durations import Duration
 from ._filters import Items, plan
 from ._link import async_link
+from ._local import ABSENT
 from ._options import GetOptions, LoadOptions, Options, SetOptions, Settings
 
 T = TypeVar("T")
@@ -52,7 +53,9 @@ class AsyncShield(Base):
     async def get_or_load(self, key: str, loader: Callable[[], Any], **options: Any) -> Any:
         """See `Shield.get_or_load`. Cancelling the call cancels its load and releases the lease."""
         engine = self._engine
-        return await engine.get_or_load(key, loader, engine.policy(options))
+        policy = engine.policy(options)
+        value = engine.copy(key, loader, policy)
+        return await engine.get_or_load(key, loader, policy) if value is ABSENT else value
 
     async def get_many(
         self,
@@ -82,7 +85,17 @@ class AsyncShield(Base):
 
             return run
 
-        return lambda function: decorate(lambda: self._engine, asynchronous, key, options, function)
+        def reading(bind: Bind) -> Callable[..., Any]:
+            async def read(*args: Any, **kwargs: Any) -> Any:
+                engine, bound = self._engine, bind(args, kwargs)
+                value = engine.copy(*bound)
+                return await engine.get_or_load(*bound) if value is ABSENT else value
+
+            return read
+
+        return lambda function: decorate(
+            lambda: self._engine, asynchronous, reading, key, options, function
+        )
 
     async def get(self, key: str, default: object = None, **options: Unpack[GetOptions]) -> Any:
         """See `Shield.get`."""

@@ -10,6 +10,7 @@ from ._call import leave_loads
 from ._config import Config
 from ._engine import Engine
 from ._link import Link
+from ._local import LocalTier
 from ._options import Settings
 from ._server import ServerStore
 
@@ -27,8 +28,9 @@ class Base:
 
         def build() -> Engine:
             link, clock = connect(client, config.redis_timeout), time.monotonic
-            store = ServerStore(link, link.runtime, clock, config)
-            return Engine(store, link.runtime, clock, config, (id(client), config.prefix))
+            local = LocalTier(config, clock)
+            store = ServerStore(link, local, link.runtime, clock, config)
+            return Engine(store, local, link.runtime, clock, config, (id(client), config.prefix))
 
         self._start(build)
 

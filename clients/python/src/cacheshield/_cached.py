@@ -16,6 +16,10 @@ Q = ParamSpec("Q")
 T_co = TypeVar("T_co", covariant=True)
 B_co = TypeVar("B_co", covariant=True)
 
+Bind = Callable[[tuple[Any, ...], dict[str, Any]], tuple[str, Callable[[], Any], Policy]]
+"""Gives the key, the loader and the policy for a call's arguments."""
+_PolicyOf = Callable[[tuple[Any, ...], dict[str, Any]], Policy]
+
 
 class Cached(Protocol[P, T_co, B_co]):
     """What `cached` makes of a function. Each of its calls takes that function's arguments."""
@@ -75,61 +79,63 @@ class _Cached(partial[Any]):
 def decorate(
     engine: Callable[[], Engine],
     expose: Callable[[Callable[..., Coroutine[Any, Any, Any]]], Callable[..., Any]],
+    reading: Callable[[Bind], Callable[..., Any]],
     key: str | Callable[..., str],
     options: Mapping[str, Any],
     function: Callable[..., Any],
 ) -> Any:
-    """`expose` turns one of the engine's calls into what the shield's users call."""
+    """`expose` turns one of the engine's calls into what the shield's users call.
+
+    `reading` makes the decorated function itself, whose local hits need no coroutine.
+    """
     policy = engine().policy(options)
     policy.require_ttl()
     checks.function("what cached decorates", function)
     name = key if callable(key) else key_template(checks.text("the key template", key), function)
     tagged = _with_tags(policy, function)
-    policy_of = _with_guard(policy.guard, tagged, function)
+    guarded = _with_guard(policy.guard, tagged, function)
 
-    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Callable[[], Any]]:
+    def load(named: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # A key function may depend on more than the arguments, so only a template is checked.
+        if name is not key and name(*args, **kwargs) != named:
+            raise ValueError(f"the arguments of {named!r} were changed before its load began")
+        return function(*args, **kwargs)
+
+    def bind(
+        args: tuple[Any, ...], kwargs: dict[str, Any], policy_of: _PolicyOf = guarded
+    ) -> tuple[str, Callable[[], Any], Policy]:
         named = name(*args, **kwargs)
-
-        def load() -> Any:
-            # A key function may depend on more than the arguments, so only a template is checked.
-            if name is not key and name(*args, **kwargs) != named:
-                raise ValueError(f"the arguments of {named!r} were changed before its load began")
-            return function(*args, **kwargs)
-
-        return named, load
-
-    def get(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        return engine().get_or_load(*bind(args, kwargs), policy_of(*args, **kwargs))
+        return named, lambda: load(named, args, kwargs), policy_of(args, kwargs)
 
     def refresh(*args: Any, **kwargs: Any) -> Coroutine[Any, Any, bool]:
-        return engine().refresh(*bind(args, kwargs), tagged(*args, **kwargs))
+        return engine().refresh(*bind(args, kwargs, tagged))
 
     async def invalidate(*args: Any, **kwargs: Any) -> bool:
         return bool(await engine().invalidate([name(*args, **kwargs)], None, None))
 
-    cached = _Cached(expose(get))
+    cached = _Cached(reading(bind))
     update_wrapper(cached, function)
     cached.calls = {"key": name, "invalidate": expose(invalidate), "refresh": expose(refresh)}
     return cached
 
 
-def _with_tags(policy: Policy, function: Callable[..., Any]) -> Callable[..., Policy]:
+def _with_tags(policy: Policy, function: Callable[..., Any]) -> _PolicyOf:
     """The policy for each call's arguments, since each tag in a list is a template too."""
     if callable(policy.tags) or not policy.tags:
-        return lambda *_, **__: policy
+        return lambda args, kwargs: policy
     templates = [tag_template(tag, function) for tag in policy.tags]
-    return lambda *args, **kwargs: policy._replace(
+    return lambda args, kwargs: policy._replace(
         tags=tuple([tag(*args, **kwargs) for tag in templates])
     )
 
 
 def _with_guard(
-    guard: Guard | None, policy_of: Callable[..., Policy], function: Callable[..., Any]
-) -> Callable[..., Policy]:
+    guard: Guard | None, policy_of: _PolicyOf, function: Callable[..., Any]
+) -> _PolicyOf:
     """The same for a guard's item."""
     if guard is None or not isinstance(guard.item, str):
         return policy_of
     item = item_template(guard.item, function)
-    return lambda *args, **kwargs: policy_of(*args, **kwargs)._replace(
+    return lambda args, kwargs: policy_of(args, kwargs)._replace(
         guard=Guard(guard.filter, item(*args, **kwargs))
     )

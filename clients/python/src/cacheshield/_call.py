@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,6 +32,10 @@ class Reply(NamedTuple):
     data: bytes | None = None
     token: bytes | None = None
     ms: int = 0
+    keep_ms: int = 0
+    """How long a copy may last, or -1 for no limit."""
+    session: int | None = None
+    """The session that will hear when the copy ends. With none, no copy may be kept."""
 
 
 class Grant(NamedTuple):
@@ -54,9 +57,25 @@ class _Load:
     place: Place | None
     """Its place under a limit, whether its own or one in which it has the turn."""
     running: bool = True
+    outside: "Token[_Load | None] | None" = None
+
+    def __enter__(self) -> None:
+        self.outside = _current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        assert self.outside is not None
+        self.running = False
+        _current.reset(self.outside)
 
 
 _current: ContextVar[_Load | None] = ContextVar("cacheshield_load", default=None)
+
+
+def running_load() -> _Load | None:
+    """The innermost loader that the caller is inside."""
+    # A task that a loader started keeps the loader's context after the load has ended.
+    load = _current.get()
+    return load if load is not None and load.running else None
 
 
 def leave_loads() -> None:
@@ -89,9 +108,7 @@ class Call:
         """Those whose answers the call has yet to take."""
         self.mail: dict[int, tuple[str, Any]] = {}
         """The key and the answer of each ticket that the inbox has delivered."""
-        # A task that a loader started keeps the loader's context after the load has ended.
-        outer = _current.get()
-        self.outer = outer if outer is not None and outer.running else None
+        self.outer = running_load()
         if self.outer is not None:
             self._nest(self.outer)
 
@@ -139,18 +156,11 @@ class Call:
         if any(load.cache == cache and key in load.keys for load in self.enclosing()):
             raise RecursiveLoadError(f"the loader of {key!r} asked for that same key")
 
-    @contextmanager
-    def loading(self, cache: object, keys: Collection[str]) -> Iterator[None]:
+    def loading(self, cache: object, keys: Collection[str]) -> _Load:
         """Marks the calls that the loader makes. Keys are the same only in the same `cache`."""
         limit = self.policy.read.limit
         placed = self.grants or self.place
-        load = _Load(cache, frozenset(keys), self, Place(limit.name) if limit and placed else None)
-        previous = _current.set(load)
-        try:
-            yield
-        finally:
-            load.running = False
-            _current.reset(previous)
+        return _Load(cache, frozenset(keys), self, Place(limit.name) if limit and placed else None)
 
     def hand_over(self, keys: Collection[str], timeout: float) -> "Call":
         """A call of its own, with its own deadline, that takes over these keys' grants."""

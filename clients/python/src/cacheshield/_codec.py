@@ -50,21 +50,31 @@ def _check_keys(value: object) -> None:
 _write = json.JSONEncoder(
     ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_refuse_type
 ).encode
-_parse = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_reader = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def _to_json(value: object) -> bytes:
+    try:
+        text = _write(value)
+    except ValueError as error:
+        raise ValueError(f"JSON cannot hold this value ({error}); {_ADVICE}") from None
+    # Only a lone surrogate fails to encode, and its Python escape is also its JSON escape.
+    return text.encode("utf-8", "backslashreplace")
 
 
 class _Json:
     def encode(self, value: Any, /) -> bytes:
-        try:
-            text = _write(value)
-        except ValueError as error:
-            raise ValueError(f"JSON cannot hold this value ({error}); {_ADVICE}") from None
+        data = _to_json(value)
         _check_keys(value)
-        # Only a lone surrogate fails to encode, and its Python escape is also its JSON escape.
-        return text.encode("utf-8", "backslashreplace")
+        return data
 
     def decode(self, data: bytes, /) -> Any:
-        return _parse(data.decode())
+        # `decode` does the same with two regular expressions, which a local hit would feel.
+        text = data.decode().strip(" \t\n\r")
+        value, end = _reader.raw_decode(text)
+        if end < len(text):
+            raise json.JSONDecodeError("Extra data", text, end)
+        return value
 
 
 class _Bytes:
@@ -131,6 +141,18 @@ BYTES: Codec = _Bytes()
 
 PICKLE: Codec = _Pickle()
 """Almost any Python value. Whoever can write to the server can run code in its readers."""
+
+
+def round_trip(codec: Codec, value: object) -> tuple[bytes, Any]:
+    """The value's bytes, and what a hit on them gives."""
+    data = _to_json(value) if codec is JSON else codec.encode(value)
+    if not isinstance(data, bytes):
+        raise TypeError(f"the codec's encode must return bytes, not {type(data).__name__}")
+    decoded = codec.decode(data)
+    # A value that came back equal has only string keys, and comparing is far quicker than looking.
+    if codec is JSON and decoded != value:
+        _check_keys(value)
+    return data, decoded
 
 
 def typed(kind: Any) -> Codec:

@@ -33,5 +33,10 @@ class Config:
         self.breaker_cooldown = time("breaker_cooldown", 2)
         self.local_size = count("local_size", 0, 0)
         self.local_ttl = time("local_ttl", 1)
-        self.report = Reporter(hook("on_event")).report
+        self.local_decoded = checks.flag("local_decoded", rest.pop("local_decoded", False))
+        if self.local_decoded and not self.local_size:
+            raise ValueError("local_decoded needs local_size, which turns the local tier on")
+        on_event = hook("on_event")
+        self.reports = on_event is not None
+        self.report = Reporter(on_event).report
         self.policies = Policies(rest)

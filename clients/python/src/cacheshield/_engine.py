@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _checks as checks
 from ._background import Background
-from ._call import BUSY, DOWN, FAILED, FULL, Call, Clock
+from ._call import BUSY, DOWN, FAILED, FULL, Call, Clock, running_load
 from ._config import Config
 from ._direct import Direct
 from ._durations import Duration, lifetime, seconds
@@ -14,7 +14,7 @@ from ._errors import LimitFullError, UnavailableError
 from ._filters import Builder
 from ._invalidations import Invalidations
 from ._loading import Loading, prepare
-from ._local import LocalTier
+from ._local import ABSENT, LocalTier
 from ._options import GetOptions, SetOptions
 from ._policy import Policy
 from ._reading import Reading, backing_off
@@ -27,7 +27,13 @@ _Result = Coroutine[Any, Any, Any]
 
 class Engine:
     def __init__(
-        self, store: Store, runtime: Runtime, clock: Clock, config: Config, cache: object
+        self,
+        store: Store,
+        local: LocalTier,
+        runtime: Runtime,
+        clock: Clock,
+        config: Config,
+        cache: object,
     ) -> None:
         """Shields with an equal `cache` have the same keys."""
         self.store = store
@@ -36,7 +42,9 @@ class Engine:
         self._clock = clock
         self.policy = config.policies.of
         self._cache = cache
-        self._local = local = LocalTier(config.local_size, config.local_ttl, clock)
+        self._local = local
+        self._report = config.report
+        self._reports = config.reports
         self._invalidations = Invalidations(
             store, local, runtime, clock, config.pending_invalidations
         )
@@ -46,6 +54,22 @@ class Engine:
         self._reading = Reading(
             store, local, self._invalidations, loading, self._background, direct, runtime, config
         )
+
+    def copy(self, key: str, loader: Callable[[], Any], policy: Policy) -> Any:
+        """A local hit, or else `ABSENT`. Then `get_or_load` reads the key, or refuses the input."""
+        if (
+            not self._local.on
+            or not isinstance(key, str)
+            or not callable(loader)
+            or self._invalidations.pending
+            or running_load()
+        ):
+            return ABSENT
+        policy.require_ttl()
+        value = self._local.get(key, policy)
+        if self._reports and value is not ABSENT:
+            self._report("local_hit", key)
+        return value
 
     def get_or_load(self, key: str, loader: Callable[[], Any], policy: Policy) -> _Result:
         return self._reading.one(self._begin([key], loader, policy), key)

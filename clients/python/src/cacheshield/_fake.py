@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ._call import FAILED, HIT, MISS, NULL, STALE, Call, Clock, Grant, Reply
 from ._store import Build, Fill, Invalidation, WireItem
 
+SESSION = 0
+"""It needs no notices, since only its own shield can change the fake."""
 _NULL_TTL = 30.0
 """The server's default."""
 
@@ -76,7 +78,7 @@ class FakeStore:
     async def read(self, call: Call, key: str) -> Reply:
         reply = self._look(key, call.read.fresh)
         if reply.state in (HIT, NULL) and not call.read.refresh:
-            return reply
+            return reply._replace(keep_ms=reply.ms, session=SESSION)
         if (until := self._backoffs.get(key, -math.inf)) > self._clock():
             return Reply(FAILED, ms=self._ms(until)) if reply.state == MISS else reply
         tokens = self._tokens.setdefault(key, set())
@@ -134,13 +136,14 @@ class FakeStore:
 
     async def invalidate_tags(
         self, tags: Sequence[str], request: Invalidation, reached: set[str]
-    ) -> None:
+    ) -> dict[int, int]:
         until, ended = self._clock() + request.hold, set(tags)
         for tag in tags:
             self._tags[tag] = _Tag(next(self._serials), max(until, self._tag(tag).held_until))
         for key, entry in list(self._entries.items()):
             if not ended.isdisjoint(entry.tags):
                 self._end(key, request.stale)
+        return {}
 
     def primary(self, key: str) -> str:
         return ""

@@ -91,8 +91,9 @@ class Invalidations:
 
     async def send_tags(self, tags: Sequence[str], request: Invalidation) -> None:
         began, reached = self._clock(), set[str]()
+        notices: dict[int, int] = {}
         try:
-            await self._store.invalidate_tags(tags, request, reached)
+            notices = await self._store.invalidate_tags(tags, request, reached)
         except UnavailableError as error:
             fate = self.retry_later(list(map(_Tag, tags)), request, began, reached)
             raise UnavailableError(f"{error}; {fate}") from error.__cause__
@@ -101,7 +102,7 @@ class Invalidations:
                 self.retry_later(list(map(_Tag, tags)), request, began, reached)
             raise
         finally:
-            self._local.clear()
+            self._local.await_notices(notices)
 
     def retry_later(
         self,

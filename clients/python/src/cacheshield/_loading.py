@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ._call import Call
+from ._codec import round_trip
 from ._config import Config
 from ._local import LocalTier
 from ._policy import Life, Policy
@@ -25,13 +26,11 @@ def prepare(policy: Policy, value: object) -> Loaded:
     """Raises unless the value can be stored and read back."""
     if value is None:
         return _absent(policy) if policy.wants(None) else Loaded(None, Fill(None, Life()), False)
-    fill = Fill(policy.codec.encode(value), policy.life_of(value))
-    if not isinstance(fill.data, bytes):
-        raise TypeError(f"the codec's encode must return bytes, not {type(fill.data).__name__}")
-    decoded = policy.codec.decode(fill.data)
-    if fill.life.ttl == 0 or not policy.wants(value):
-        return Loaded(decoded, fill, False)
-    return Loaded(decoded, fill._replace(tags=policy.tags_of(value)))
+    data, decoded = round_trip(policy.codec, value)
+    life = policy.life_of(value)
+    if life.ttl == 0 or not policy.wants(value):
+        return Loaded(decoded, Fill(data, life), False)
+    return Loaded(decoded, Fill(data, life, policy.tags_of(value)))
 
 
 def _absent(policy: Policy) -> Loaded:
@@ -52,7 +51,7 @@ class Loading:
         """Loads and fills keys whose grants the call holds. None of these grants outlasts it."""
         try:
             loaded: dict[str, Loaded] = {}
-            if rejected := await self._rejected(call, keys):
+            if call.policy.guard is not None and (rejected := await self._rejected(call, keys)):
                 loaded = dict.fromkeys(rejected, _absent(call.policy))
                 await self._fill(call, loaded)
             if wanted := [key for key in keys if key not in loaded]:
@@ -81,13 +80,7 @@ class Loading:
         """Calls the loader."""
         policy = call.policy
         try:
-            values = None
-            async with AsyncExitStack() as stack:
-                if call.around is not None:
-                    await self._runtime.enter(stack, call.around)
-                values = await self._values(call, keys)
-            if values is None:
-                raise RuntimeError("around_background hid the loader's error")
+            values = await (self._values if call.around is None else self._wrapped)(call, keys)
             return {key: prepare(policy, values.get(key)) for key in keys}
         except Exception as error:
             for key in keys:
@@ -105,6 +98,12 @@ class Loading:
                 self._report("fill_refused", key, stored or None)
         if unwanted := [key for key in loaded if key not in fills]:
             await self._store.release(call, unwanted, passing=call.policy.pass_ttl)
+
+    async def _wrapped(self, call: Call, keys: Sequence[str]) -> Mapping[str, Any]:
+        async with AsyncExitStack() as stack:
+            await self._runtime.enter(stack, call.around)
+            return await self._values(call, keys)
+        raise RuntimeError("around_background hid the loader's error")
 
     async def _values(self, call: Call, keys: Sequence[str]) -> Mapping[str, Any]:
         loader = partial(call.loader, list(keys)) if call.batch else call.loader

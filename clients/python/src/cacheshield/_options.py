@@ -88,4 +88,5 @@ class Settings(Options, total=False):
     breaker_cooldown: Duration
     local_size: int
     local_ttl: Duration
+    local_decoded: bool
     on_event: Callable[[Event], object] | None

@@ -8,7 +8,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -137,14 +136,15 @@ class Policies:
     def of(self, options: Mapping[str, Any]) -> Policy:
         if not options:
             return self.default
-        plain = _OBJECTS.keys().isdisjoint(options) and not callable(options.get("ttl"))
+        plain = _OBJECT_NAMES.isdisjoint(options) and not callable(options.get("ttl"))
         times, objects = (options, {}) if plain else _split(options)
-        if "ttl" in times and self.default.ttl_of is not None:
+        if self.default.ttl_of is not None and "ttl" in times:
             objects["ttl_of"] = None
-        policy = None
-        # An option that can't be hashed must still be taken, or refused by its name.
-        with suppress(TypeError):
+        try:
             policy = self._timed(**times)
+        except TypeError:
+            # An option that can't be hashed must still be taken, or refused by its name.
+            policy = None
         policy = policy or _timed({**self._defaults, **times})._replace(**self._objects)
         return policy._replace(**objects) if objects else policy
 
@@ -272,3 +272,4 @@ _OBJECTS: dict[str, Callable[[Any], Any]] = {
     "tags": _tags,
     "store_if": lambda value: None if value is None else checks.function("store_if", value),
 }
+_OBJECT_NAMES = frozenset(_OBJECTS)

@@ -12,11 +12,11 @@ from ._background import Background
 from ._call import BUSY, DOWN, FAILED, FULL, HIT, MISS, NULL, PENDING, STALE, Call, Reply
 from ._config import Config
 from ._direct import Direct
-from ._errors import OriginFailedError, ShieldError
+from ._errors import OriginFailedError, ShieldError, ShieldTimeoutError
 from ._events import EventName, log
 from ._invalidations import Invalidations
 from ._loading import Loading
-from ._local import LocalTier
+from ._local import ABSENT, LocalTier
 from ._runtime import Runtime
 from ._store import Invalidation, Store
 from ._turns import Place, Turn
@@ -67,9 +67,17 @@ class Reading:
 
     async def one(self, call: Call, key: str) -> Any:
         """A plain hit is served here. It costs little more than GET only if it touches little."""
-        if self._local.on or self._invalidations.pending or call.place:
+        if self._invalidations.pending or call.place:
             return (await self.many(call, [key]))[key]
-        reply = await self._store.read(call, key)
+        if not self._local.on:
+            reply = await self._store.read(call, key)
+        else:
+            try:
+                reply = (await self._read(call, [key]))[key]
+            except ShieldTimeoutError:
+                if values := self._copies(call, [key]):
+                    return values[key]
+                raise
         if reply.state == HIT and reply.token is None:
             try:
                 value = call.policy.codec.decode(reply.data)  # type: ignore[arg-type]
@@ -84,7 +92,7 @@ class Reading:
         self, call: Call, keys: Sequence[str], replies: dict[str, Reply] | None = None
     ) -> dict[str, Any]:
         """Every key's value. `replies` are those of a first read, if one has been made."""
-        values = self._copies(call, keys)
+        values = {} if replies else self._copies(call, keys)
         try:
             if call.place is None:
                 await self._resolve(call, keys, replies or {}, values)
@@ -99,10 +107,13 @@ class Reading:
         """The values that need no load. Once one has `failed`, any stale value will do."""
         values = self._copies(call, keys)
         keys = [k for k in keys if k not in values and not self._invalidations.is_pending(k)]
-        sent, fresh = call.clock(), call.read.fresh and not failed
-        for key, reply in (await self._store.peek(keys, fresh, call.policy.timeout)).items():
+        fresh = call.read.fresh and not failed
+        replies = await self._store.peek(keys, fresh, call.policy.timeout)
+        if len(replies) < len(keys):
+            values |= self._copies(call, [key for key in keys if key not in replies])
+        for key, reply in replies.items():
             if reply.state in _SERVED and (failed or _is_servable(call, reply)):
-                self._serve(call, key, reply, sent, values)
+                self._serve(call, key, reply, values)
         return values
 
     async def _resolve_in_turn(
@@ -129,14 +140,15 @@ class Reading:
         hints: dict[str, Reply] = {}
         try:
             while unread or replies:
-                # A reply at hand may have been asked for long ago, so it gets no local copy.
-                sent = -math.inf if replies else call.clock()
-                replies |= await self._read(call, unread)
-                todo = self._sort(call, replies, sent, values, discarded)
-                for key in todo.wait.keys() - waited:
-                    waited.add(key)
-                    self._report("wait", key)
-                hints |= {key: reply for key, reply in todo.wait.items() if reply.state != PENDING}
+                if unread:
+                    replies |= await self._read(call, unread)
+                todo = self._sort(call, replies, values, discarded)
+                for key, reply in todo.wait.items():
+                    if key not in waited:
+                        waited.add(key)
+                        self._report("wait", key)
+                    if reply.state != PENDING:
+                        hints[key] = reply
                 await self._act(call, todo, values)
                 discarded.update(todo.discard)
                 unread, replies = [*todo.again, *todo.discard], {}
@@ -170,18 +182,25 @@ class Reading:
             await self._store.invalidate(todo.discard)
 
     async def _read(self, call: Call, keys: list[str]) -> dict[str, Reply]:
-        replies = {key: Reply(DOWN) for key in keys if self._invalidations.is_pending(key)}
-        if not (keys := [key for key in keys if key not in replies]):
+        replies: dict[str, Reply] = {}
+        flight = self._local.watch(keys, call.policy) if self._local.on else None
+        try:
+            if self._invalidations.pending:
+                replies = {key: Reply(DOWN) for key in keys if self._invalidations.is_pending(key)}
+                keys = [key for key in keys if key not in replies]
+            if keys and call.batch:
+                replies |= await self._store.read_many(call, keys)
+            elif keys:
+                replies[keys[0]] = await self._store.read(call, keys[0])
             return replies
-        if call.batch:
-            return replies | await self._store.read_many(call, keys)
-        return {keys[0]: await self._store.read(call, keys[0])}
+        finally:
+            if flight is not None:
+                self._local.land(flight, replies)
 
     def _sort(
         self,
         call: Call,
         replies: dict[str, Reply],
-        sent: float,
         values: dict[str, Any],
         discarded: set[str],
     ) -> _Round:
@@ -190,14 +209,17 @@ class Reading:
         for key, reply in replies.items():
             granted = reply.token is not None
             if reply.state == DOWN:
-                todo.direct.append(key)
+                # It may have been read only because its copy is busy.
+                values |= self._copies(call, [key])
+                if key not in values:
+                    todo.direct.append(key)
             elif reply.state == FAILED:
                 todo.failure = backing_off(key, reply)
             elif reply.state == FULL:
                 todo.failure = call.expired(key, FULL)
             elif reply.state not in _SERVED and reply.state != MISS:
                 todo.wait[key] = reply
-            elif _is_servable(call, reply) and self._serve(call, key, reply, sent, values):
+            elif _is_servable(call, reply) and self._serve(call, key, reply, values):
                 if granted:
                     todo.reload[key] = _SERVED[reply.state]
             elif not _is_servable(call, reply):
@@ -229,9 +251,7 @@ class Reading:
             self._report(todo.reload[key], key)
         values |= new
 
-    def _serve(
-        self, call: Call, key: str, reply: Reply, sent: float, values: dict[str, Any]
-    ) -> bool:
+    def _serve(self, call: Call, key: str, reply: Reply, values: dict[str, Any]) -> bool:
         """False if the value can't be read."""
         try:
             values[key] = call.decode(reply.data)
@@ -240,8 +260,6 @@ class Reading:
             return False
         if reply.token is None:
             self._report(_SERVED[reply.state], key)
-            if reply.state != STALE:
-                self._local.keep(key, reply, sent)
         return True
 
     def _copies(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
@@ -249,19 +267,21 @@ class Reading:
         if not self._local.on or call.outer is not None:
             return values
         for key in keys:
-            if (copy := self._local.get(key)) is not None:
-                try:
-                    values[key] = call.decode(copy.data)
-                except Exception:
-                    self._local.forget([key])
-                else:
-                    self._report("local_hit", key)
+            if self._invalidations.is_pending(key):
+                continue
+            if (value := self._local.get(key, call.policy)) is not ABSENT:
+                values[key] = value
+                self._report("local_hit", key)
         return values
 
     async def _fall_back(
         self, call: Call, keys: Sequence[str], values: dict[str, Any], error: Exception
     ) -> bool:
         """Serves old values in an error's place, if `stale_if_error` has kept all that it needs."""
+        if isinstance(error, ShieldTimeoutError):
+            values |= self._copies(call, [key for key in keys if key not in values])
+            if all(key in values for key in keys):
+                return True
         if not call.policy.falls_back or call.outer is not None:
             return False
         lacking = [key for key in keys if key not in values]

@@ -7,10 +7,11 @@ from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 import redis
 
 from ._base import Base
-from ._cached import Cached, decorate
+from ._cached import Bind, Cached, decorate
 from ._durations import Duration
 from ._filters import plan
 from ._link import blocking_link
+from ._local import ABSENT
 from ._options import GetOptions, Item, LoadOptions, Options, SetOptions, Settings
 from ._runtime import finish
 
@@ -54,7 +55,9 @@ class Shield(Base):
         `background` lets it reload a value that can still be served.
         """
         engine = self._engine
-        return finish(engine.get_or_load(key, loader, engine.policy(options)))
+        policy = engine.policy(options)
+        value = engine.copy(key, loader, policy)
+        return finish(engine.get_or_load(key, loader, policy)) if value is ABSENT else value
 
     def get_many(
         self,
@@ -84,10 +87,18 @@ class Shield(Base):
         def blocking(call: Callable[..., Any]) -> Callable[..., Any]:
             return lambda *args, **kwargs: finish(call(*args, **kwargs))
 
+        def reading(bind: Bind) -> Callable[..., Any]:
+            def read(*args: Any, **kwargs: Any) -> Any:
+                engine, bound = self._engine, bind(args, kwargs)
+                value = engine.copy(*bound)
+                return finish(engine.get_or_load(*bound)) if value is ABSENT else value
+
+            return read
+
         def decorator(function: Callable[..., Any]) -> Any:
             if inspect.iscoroutinefunction(function):
                 raise TypeError("an async loader needs AsyncShield")
-            return decorate(lambda: self._engine, blocking, key, options, function)
+            return decorate(lambda: self._engine, blocking, reading, key, options, function)
 
         return decorator
 

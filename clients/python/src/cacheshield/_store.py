@@ -92,8 +92,11 @@ class Store(Protocol):
 
     async def invalidate_tags(
         self, tags: Sequence[str], request: Invalidation, reached: set[str]
-    ) -> None:
-        """If it raises `UnavailableError`, `reached` has the primaries that it did reach."""
+    ) -> dict[int, int]:
+        """Returns each session's count of notices.
+
+        If it raises `UnavailableError`, `reached` has the primaries that it did reach.
+        """
 
     def primary(self, key: str) -> str:
         """The name of the key's primary, as `reached` has it."""

@@ -13,7 +13,8 @@ from ._base import Base
 from ._config import Config
 from ._durations import Duration, seconds
 from ._engine import Engine
-from ._fake import FakeStore
+from ._fake import SESSION, FakeStore
+from ._local import LocalTier, Session
 from ._options import Settings
 from ._runtime import Runtime, Tasks, Threads
 from ._shield import Shield
@@ -38,7 +39,13 @@ class _Fake(Base):
     def _fake(self, runtime: Runtime, settings: Settings) -> None:
         self.clock = Clock()
         config = Config(settings)
-        self._start(lambda: Engine(FakeStore(self.clock), runtime, self.clock, config, id(self)))
+
+        def build() -> Engine:
+            local = LocalTier(config, self.clock)
+            local.open(Session(SESSION))
+            return Engine(FakeStore(self.clock), local, runtime, self.clock, config, id(self))
+
+        self._start(build)
 
     def clear(self) -> None:
         """Forgets every value and filter. Decorated functions keep working."""

@@ -4,6 +4,8 @@ A link opens connections of its own from the public settings of the user's clien
 every call, whatever the client's timeouts and retries are, and it leaves the client as it is.
 """
 
+from typing import Any
+
 import redis
 import redis.asyncio
 
@@ -34,9 +36,10 @@ def async_link(client: object, timeout: float) -> Link:
     return _link(client, TaskIo(timeout))
 
 
-def _link(client: object, io: Io) -> Link:
+def _link(client: Any, io: Io) -> Link:
+    encoder = client.get_encoder()
     if isinstance(client, redis.RedisCluster | redis.asyncio.RedisCluster):
-        return Link(io, Cluster(client, io))
+        return Link(io, Cluster(client, io), encoder)
     if Sentinel.manages(client):
-        return Link(io, Sentinel(client, io))
-    return Link(io, Standalone(client, io))
+        return Link(io, Sentinel(client, io), encoder)
+    return Link(io, Standalone(client, io), encoder)

@@ -20,6 +20,7 @@ class Round:
         self._cluster = cluster
         self._commands = commands
         self.reached: set[str] = set()
+        self.answers: list[Any] = []
         self._failures: dict[str, Exception] = {}
         self._wanted: dict[bytes, Node] = {}
         """The primaries that the answers name, by id."""
@@ -63,6 +64,7 @@ class Round:
                 self._failures[node.name] = explain(answer, self._io.timeout)
                 continue
             self.reached.add(node.name)
+            self.answers.append(answer)
             self._answered.add(answer[0])
             for name, host, port in answer[1]:
                 self._wanted[name] = self._cluster.named_by(node, (host or b"").decode(), port)

@@ -35,16 +35,25 @@ class _Hop(NamedTuple):
 
 
 class Link:
-    def __init__(self, io: Io, routes: Routes) -> None:
+    def __init__(self, io: Io, routes: Routes, encoder: Any) -> None:
         self.runtime = io.runtime
         self.is_cluster = isinstance(routes, Cluster)
         self._io = io
         self._routes = routes
+        self._encoding = encoder.encoding, encoder.encoding_errors
         self._probe: Shared[bool] = Shared(io)
 
     def slot(self, key: str) -> int:
         """0 unless this is a cluster."""
         return self._routes.slot(key)
+
+    def text(self, name: bytes) -> str:
+        """The key that the server knows by this name."""
+        return name.decode(*self._encoding)
+
+    def is_exact(self, key: str) -> bool:
+        """False if the client's encoding loses something, so `text` can't give the key back."""
+        return key.isascii() or self.text(key.encode(*self._encoding)) == key
 
     def primary(self, key: str) -> str:
         """The name of the key's shard. Empty outside a cluster, and while it is unknown."""
@@ -69,6 +78,8 @@ class Link:
     async def send_all(self, commands: Sequence[Command], timeout: float) -> list[Any]:
         """A reply or an exception for each command, in one round trip a primary."""
         deadline = Deadline(timeout)
+        if len(commands) == 1 and (owner := self._routes.known(commands[0][0])):
+            return await self._run(_Hop(owner), list(commands), deadline)
         replies: list[Any] = await self._find([key for key, _ in commands], deadline)
         groups = defaultdict(list)
         for at, node in enumerate(replies):
@@ -78,11 +89,12 @@ class Link:
         await self._scatter(hops, commands, replies, deadline)
         return replies
 
-    async def send_everywhere(self, commands: Sequence[Args], reached: set[str]) -> None:
+    async def send_everywhere(self, commands: Sequence[Args], reached: set[str]) -> list[Any]:
         """One `Round` of a cluster. It adds the primaries that it reaches, even if it raises."""
         visit = Round(self._io, cast(Cluster, self._routes), commands)
         try:
             await visit.run()
+            return visit.answers
         finally:
             reached |= visit.reached
 

@@ -13,8 +13,11 @@ _TAGS_AT_ONCE = 10_000
 
 
 class Commands:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, copies: float | None) -> None:
+        """`copies` is `local_ttl`, if the local tier is on."""
         self.prefix = prefix
+        self._copies = _option(b"COPIES", copies)
+        self._keep = () if copies is None else (b"KEEP",)
 
     def read(self, key: str, options: Args) -> Command:
         key = self.prefix + key
@@ -25,7 +28,7 @@ class Commands:
 
     def batch_read(self, keys: Sequence[str], options: Args) -> Command:
         names = [self.prefix + key for key in keys]
-        return (names[0], ("CACHE.MGETLOCK", len(names), *names, *options))
+        return (names[0], (b"CACHE.MGETLOCK", len(names), *names, *options))
 
     def read_options(self, call: Call, inbox: bytes, ticket: int | None) -> Args:
         """With no ticket, the caller follows the server's hints."""
@@ -35,10 +38,10 @@ class Commands:
         if ticket is None:
             return options
         left = b"%dms" % int(call.remaining() * 1000 + 1)
-        return (*options, b"DEADLINE", left, b"INBOX", inbox, b"%d" % ticket)
+        return (*options, b"DEADLINE", left, b"INBOX", inbox, b"%d" % ticket, *self._keep)
 
     def read_inbox(self, inbox: bytes) -> Args:
-        return ("CACHE.INBOX", inbox)
+        return ("CACHE.INBOX", inbox, *self._copies)
 
     def withdraw(self, key: str, inbox: bytes, tickets: range) -> Command:
         return (self.prefix + key, ("CACHE.WITHDRAW", inbox, tickets.start, len(tickets)))
@@ -47,7 +50,12 @@ class Commands:
         return self._on("CACHE.GET", key, *[b"FRESH"] * fresh)
 
     def fill(self, key: str, fill: Fill, token: bytes | None) -> Command:
-        options = (*_life(fill.life), *(() if token is None else (b"TOKEN", token)))
+        options = _life(fill.life, isinstance(fill.life.jitter, Percent))
+        if token is not None:
+            options += (b"TOKEN", token)
+        elif fill.data is not None and fill.life.stale is None:
+            # Otherwise it would be a plain string, of which no process may keep a copy.
+            options += (b"STALE", b"0")
         if fill.tags:
             options += (b"TAGS", *self._counted(fill.tags))
         if fill.data is None:
@@ -69,9 +77,12 @@ class Commands:
             *(() if request.if_equal is None else (b"IFEQ", request.if_equal)),
         )
 
-    def invalidate_tags(self, tags: Sequence[str], request: Invalidation) -> list[Args]:
+    def invalidate_tags(
+        self, tags: Sequence[str], request: Invalidation, inbox: bytes
+    ) -> list[Args]:
         batches = [tags[at : at + _TAGS_AT_ONCE] for at in range(0, len(tags), _TAGS_AT_ONCE)]
-        return [("CACHE.INVALIDATETAGS", *self._counted(b), *_windows(request)) for b in batches]
+        options = _windows(request) + ((b"COPIES", inbox) if self._copies else ())
+        return [("CACHE.INVALIDATETAGS", *self._counted(batch), *options) for batch in batches]
 
     def add_items(self, name: str, items: Sequence[WireItem]) -> Command:
         return self._on("CACHE.BF.MADD", name, *items)
@@ -99,7 +110,7 @@ class Commands:
 
     def _on(self, name: str, key: str, *args: bytes | str | float) -> Command:
         key = self.prefix + key
-        return (key, (name, key, *args))
+        return (key, (name.encode(), key, *args))
 
 
 def _time(seconds: float) -> bytes:
@@ -130,7 +141,9 @@ def _read_options(read: Read, ticketed: bool) -> Args:
     )
 
 
-def _life(life: Life) -> Args:
+@lru_cache(256)
+def _life(life: Life, percent: bool) -> Args:
+    """`percent` keeps a percentage apart from as many seconds, which it equals."""
     return (
         *(() if life.ttl is None else (_time(life.ttl),)),
         *_option(b"JITTER", life.jitter),

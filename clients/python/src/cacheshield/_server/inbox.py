@@ -9,12 +9,16 @@ from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
 
-from .._call import Clock
+from .._call import Call, Clock
 from .._config import Config
 from .._errors import UnavailableError
 from .._link import Args, Command, Link, Wire, send
+from .._local import LocalTier
 from .._runtime import Flag, Runtime
 from .commands import Commands
+from .gatherer import Gatherer
+from .notices import Notices
+from .sender import Sender
 from .tickets import Tickets
 
 _LONGEST_BLOCK = 2.0
@@ -25,6 +29,7 @@ _LONGEST_BLOCK = 2.0
 class _Reader:
     tried: Flag
     """Set once the inbox is open on the primary, or could not be opened."""
+    notices: Notices
     connection: Wire | None = None
     closed: bool = False
     owed: list[Args] = field(default_factory=list)
@@ -33,11 +38,22 @@ class _Reader:
 
 class Inbox:
     def __init__(
-        self, link: Link, commands: Commands, runtime: Runtime, clock: Clock, config: Config
+        self,
+        link: Link,
+        sender: Sender,
+        commands: Commands,
+        local: LocalTier,
+        runtime: Runtime,
+        clock: Clock,
+        config: Config,
     ) -> None:
         self.id = secrets.token_urlsafe(16).encode()
         self.tickets = Tickets(runtime)
+        self.gatherer: Gatherer | None = None
+        if (loop := runtime.loop()) is not None and not link.is_cluster:
+            self.gatherer = Gatherer(loop, sender, commands, self.id, self.tickets)
         self._link = link
+        self._local = local
         self._commands = commands
         self._runtime = runtime
         self._clock = clock
@@ -69,15 +85,17 @@ class Inbox:
             )
         except Exception:
             return False  # The command that comes next meets the same error, and reports it.
-        if (reader := self._readers.get(primary)) is None:
-            new = _Reader(self._runtime.flag())
-            reader = self._readers.setdefault(primary, new)
-            # The job outlives this call, so it must keep none of its context.
-            if reader is new and not Context().run(
-                self._runtime.spawn, self._read(new, primary, key)
-            ):
-                self._end(reader, primary)
+        reader = self._reader(primary, key)
         return (reader.tried.is_set() or await reader.tried.wait(timeout)) and not reader.closed
+
+    def missed_by(self, call: Call, key: str) -> None:
+        """The call's hit can't be copied for want of the inbox. This opens it in the background."""
+        primary = self._primary(key)
+        if self.serves(key) and (primary or not self._link.is_cluster):
+            reader = self._reader(primary, key)
+            # In a cluster, a redirect may have taken the read to another primary.
+            if not self._link.is_cluster:
+                reader.notices.missed_by(call)
 
     def do_without(self, key: str, error: Exception | None = None) -> None:
         """Leaves the key's primary to the server's hints for a while."""
@@ -111,6 +129,19 @@ class Inbox:
     def _primary(self, key: str) -> str:
         return self._link.primary(self._commands.prefix + key)
 
+    def _reader(self, primary: str, key: str) -> _Reader:
+        """The primary's reader, which is started if there is none."""
+        if (reader := self._readers.get(primary)) is None:
+            notices = Notices(self._local, self._link, self._commands.prefix)
+            new = _Reader(self._runtime.flag(), notices)
+            reader = self._readers.setdefault(primary, new)
+            # The job outlives this call, so it must keep none of its context.
+            if reader is new and not Context().run(
+                self._runtime.spawn, self._read(new, primary, key)
+            ):
+                self._end(reader, primary)
+        return reader
+
     async def _send_withdrawals(self, commands: list[Command]) -> None:
         answers = await self._link.send_all(commands, self._config.redis_timeout)
         for (key, args), answer in zip(commands, answers, strict=True):
@@ -122,13 +153,15 @@ class Inbox:
         timeout, read = self._config.redis_timeout, self._commands.read_inbox(self.id)
         try:
             reader.connection = connection = await self._link.connect(primary, timeout)
-            await send(connection, read, timeout)
+            asked = self._clock()
+            reader.notices.take(await send(connection, read, timeout), asked)
             self._retry_at.pop(primary, None)
             self.dropped.discard(primary)
             reader.tried.set()
             while not reader.closed:
-                deliveries = await send(connection, read, _LONGEST_BLOCK + timeout)
-                for ticket in self.tickets.deliver(deliveries):
+                asked = self._clock()
+                answer = await send(connection, read, _LONGEST_BLOCK + timeout)
+                for ticket in self.tickets.deliver(reader.notices.take(answer, asked)):
                     run = range(ticket, ticket + 1)
                     reader.owed.append(self._commands.withdraw(key, self.id, run)[1])
                 while reader.owed:
@@ -138,6 +171,7 @@ class Inbox:
         except Exception as error:
             if not reader.tried.is_set() and not reader.closed:
                 self.do_without(key, error)
+        reader.notices.close()
         # The connection holds the id, so it closes before another can open.
         if reader.connection is not None:
             with suppress(CancelledError):

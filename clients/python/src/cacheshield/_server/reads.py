@@ -6,7 +6,7 @@ from typing import Any
 
 from .._call import BUSY, DOWN, FULL, NOINBOX, PENDING, Call, Grant, Reply
 from .._errors import UnavailableError
-from .._link import Args, Link
+from .._link import Args, Command, Link
 from .._runtime import Runtime
 from .commands import Commands
 from .inbox import Inbox, Inboxes
@@ -34,19 +34,28 @@ class Reads:
     async def one(self, call: Call, key: str, opens: bool = True) -> Reply:
         if not self._sender.admits(key):
             return Reply(DOWN)
-        inbox, guard = self._inbox(), call.policy.guard
+        inbox = self._inbox()
         if call.read.beta is not None:
             # An early refresh is granted only to an open inbox, and a hit never asks for one.
             await inbox.open(key, call.remaining())
         try:
-            options = self._options(call, inbox, (key,))
-            doubtful = inbox.dropped and inbox.may_linger(key)
-            if guard is not None and self.guards(call, key):
-                item = call.guarded_item(key)
-                command = self._commands.guarded_read(key, guard.filter, item, options)
+            gathered = None
+            if inbox.serves(key):
+                if inbox.gatherer is not None and call.policy.guard is None:
+                    gathered = inbox.gatherer.join(call, key)
+                if gathered is None:
+                    inbox.tickets.assign(call, key, inbox.tickets.reserve())
             else:
-                command = self._commands.read(key, options)
-            reply = _accept(call, inbox, key, await self._sender.send(command, call.policy.timeout))
+                call.tickets.pop(key, None)
+            doubtful = inbox.dropped and inbox.may_linger(key)
+            answer = None if gathered is None else await gathered
+            if answer is None:
+                answer = await self._sender.send(
+                    self._command(call, inbox, key), call.policy.timeout
+                )
+            elif isinstance(answer, Exception):
+                raise self._sender.explain_element(key, answer, call.policy.timeout)
+            reply = self._accept(call, inbox, key, answer)
             if doubtful:
                 reply = _distrust(call, inbox, key, reply)
         except BaseException as error:
@@ -80,7 +89,7 @@ class Reads:
         answers = await self._sender.send_all(list(asked.values()), timeout)
         _raise_refusal(answers)
         found = zip(asked, answers, strict=True)
-        return {key: Reply._make(a[:4]) for key, a in found if not isinstance(a, Exception)}
+        return {key: Reply(*a) for key, a in found if not isinstance(a, Exception)}
 
     async def _with_inbox(self, call: Call, replies: dict[str, Reply]) -> dict[str, Reply]:
         """Reads again the keys that answered `noinbox`: with an open inbox, or else without one."""
@@ -132,6 +141,13 @@ class Reads:
         _raise_refusal(outcomes)
         return replies | {key: _distrust(call, inbox, key, replies[key]) for key in doubtful}
 
+    def _command(self, call: Call, inbox: Inbox, key: str) -> Command:
+        options = self._commands.read_options(call, inbox.id, call.tickets.get(key))
+        guard = call.policy.guard
+        if guard is not None and self.guards(call, key):
+            return self._commands.guarded_read(key, guard.filter, call.guarded_item(key), options)
+        return self._commands.read(key, options)
+
     def _options(self, call: Call, inbox: Inbox, keys: Sequence[str]) -> Args:
         ticket = inbox.tickets.issue(call, keys) if inbox.serves(keys[0]) else None
         return self._commands.read_options(call, inbox.id, ticket)
@@ -146,35 +162,39 @@ class Reads:
             if isinstance(answer, Exception):
                 if str(answer) not in errors:
                     errors[str(answer)] = self._sender.explain_element(key, answer)
-                answer = Reply(DOWN)
-            replies[key] = _accept(call, inbox, key, answer)
+                answer = (DOWN,)
+            replies[key] = self._accept(call, inbox, key, answer)
         # Only now are all the tokens on record, to be released.
         _raise_refusal(errors.values())
         return replies
+
+    def _accept(self, call: Call, inbox: Inbox, key: str, fields: Sequence[Any]) -> Reply:
+        """Records what a reply does to the call's tickets and grants."""
+        if len(fields) > 4:
+            if fields[5] is None:
+                inbox.missed_by(call, key)
+            elif not self._link.is_exact(self._commands.prefix + key):
+                fields = fields[:4]
+        reply = Reply(*fields)
+        if reply.state == PENDING:
+            return reply
+        ticket = call.tickets.pop(key, None)
+        if reply.token is not None:
+            until = call.clock() + (call.read.lease or 0)
+            call.grants[key] = Grant(
+                reply.token, ticket, until if ticket is None else max(until, call.deadline)
+            )
+        elif ticket is not None:
+            inbox.tickets.forget(ticket)
+            if reply.state == BUSY:
+                return Reply(FULL)
+        return reply
 
     def _one_a_primary(self, keys: Sequence[str]) -> Iterable[str]:
         return {self._link.primary(self._commands.prefix + key): key for key in keys}.values()
 
     def _slot(self, key: str) -> int:
         return self._link.slot(self._commands.prefix + key)
-
-
-def _accept(call: Call, inbox: Inbox, key: str, fields: Sequence[Any]) -> Reply:
-    """Records what a reply does to the call's tickets and grants."""
-    reply = Reply._make(fields[:4])
-    if reply.state == PENDING:
-        return reply
-    ticket = call.tickets.pop(key, None)
-    if reply.token is not None:
-        until = call.clock() + (call.read.lease or 0)
-        call.grants[key] = Grant(
-            reply.token, ticket, until if ticket is None else max(until, call.deadline)
-        )
-    elif ticket is not None:
-        inbox.tickets.forget(ticket)
-        if reply.state == BUSY:
-            return Reply(FULL)
-    return reply
 
 
 def _distrust(call: Call, inbox: Inbox, key: str, reply: Reply) -> Reply:

@@ -38,6 +38,14 @@ class Sender:
             self._succeeded(key)
         return answer
 
+    async def send_shared(self, command: Command, timeout: float) -> Any:
+        """For a command of several calls. It raises the link's errors, which each explains."""
+        key, args = command
+        answer = await self._link.send(key, args, min(timeout, self._timeout))
+        if self._breaker.troubled:
+            self._succeeded(key)
+        return answer
+
     async def send_all(
         self, commands: Sequence[Command], timeout: float | None = None
     ) -> list[Any]:
@@ -56,14 +64,17 @@ class Sender:
                 self._succeeded(key)
         return answers
 
-    async def send_everywhere(self, name: str, commands: Sequence[Args], reached: set[str]) -> None:
-        """Sends commands with no key to every primary. Their events have `name` for a key."""
+    async def send_everywhere(
+        self, name: str, commands: Sequence[Args], reached: set[str]
+    ) -> list[Any]:
+        """Sends commands with no key to every primary, and returns each one's last reply.
+
+        Their events have `name` for a key.
+        """
         if not self._link.is_cluster:
-            for args in commands:
-                await self.send((self._prefix + name, args))
-            return
+            return [await self.send((self._prefix + name, args)) for args in commands][-1:]
         try:
-            await self._link.send_everywhere(commands, reached)
+            return await self._link.send_everywhere(commands, reached)
         except Exception as error:
             # No one breaker answers for it.
             self._report("redis_error", name, error)
@@ -71,9 +82,11 @@ class Sender:
                 raise UnavailableError(f"Redis is unavailable: {error}") from error
             raise
 
-    def explain_element(self, key: str, error: Exception) -> Exception:
-        """The error to raise for one that came inside a reply."""
-        return self._explain(self._prefix + key, explain(error, self._timeout), None)
+    def explain_element(
+        self, key: str, error: Exception, timeout: float | None = None
+    ) -> Exception:
+        """The error to raise for one that came inside a reply, or from `send_shared`."""
+        return self._explain(self._prefix + key, explain(error, self._timeout), timeout)
 
     def _succeeded(self, key: str) -> None:
         if self._breaker.succeeded(primary := self._link.primary(key)):

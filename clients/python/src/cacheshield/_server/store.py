@@ -10,6 +10,7 @@ from .._durations import LONGEST_LEASE
 from .._errors import ShieldTimeoutError, UnavailableError
 from .._events import log
 from .._link import Late, Link
+from .._local import LocalTier
 from .._runtime import Runtime
 from .._store import Fill, Invalidation
 from .commands import Commands
@@ -23,12 +24,17 @@ _WORTH_EXTENDING = 1.0
 
 
 class ServerStore:
-    def __init__(self, link: Link, runtime: Runtime, clock: Clock, config: Config) -> None:
+    def __init__(
+        self, link: Link, local: LocalTier, runtime: Runtime, clock: Clock, config: Config
+    ) -> None:
         self._link = link
+        self._local = local
         self._runtime = runtime
-        self._commands = commands = Commands(config.prefix)
+        self._commands = commands = Commands(config.prefix, config.local_ttl if local.on else None)
         self._sender = sender = Sender(link, clock, config)
-        self._inboxes = Inboxes(partial(Inbox, link, commands, runtime, clock, config), runtime)
+        self._inboxes = Inboxes(
+            partial(Inbox, link, sender, commands, local, runtime, clock, config), runtime
+        )
         reads = Reads(link, sender, commands, self._inboxes, runtime)
         self.filters = ServerFilters(sender, commands, self._inboxes)
         self.guards, self.peek = reads.guards, reads.peek
@@ -84,19 +90,21 @@ class ServerStore:
 
     async def invalidate_tags(
         self, tags: Sequence[str], request: Invalidation, reached: set[str]
-    ) -> None:
-        commands = self._commands.invalidate_tags(tags, request)
-        await self._sender.send_everywhere(tags[0], commands, reached)
+    ) -> dict[int, int]:
+        commands = self._commands.invalidate_tags(tags, request, self._inboxes.current().id)
+        answers = await self._sender.send_everywhere(tags[0], commands, reached)
         if self._link.is_cluster:
             # Meanwhile an entry on one primary may have been rebuilt from an old one on another.
             reached.clear()
-            await self._sender.send_everywhere(tags[0], commands, reached)
+            answers = await self._sender.send_everywhere(tags[0], commands, reached)
+        return dict(answer[2] for answer in answers if len(answer) > 2 and answer[2])
 
     def primary(self, key: str) -> str:
         return self._link.primary(self._commands.prefix + key)
 
     async def close(self) -> None:
         await self._inboxes.close()
+        self._local.clear()
         await self._link.close()
 
     def abandon(self) -> None:
@@ -105,10 +113,14 @@ class ServerStore:
     def _end(self, grants: Mapping[str, Grant], unheard: Collection[str]) -> None:
         """Forgets the grants' tickets, and withdraws those whose leases may still be running."""
         inbox = self._inboxes.current()
-        tickets = {key: grant.ticket for key, grant in grants.items() if grant.ticket is not None}
-        inbox.withdraw({key: tickets.pop(key) for key in unheard if key in tickets})
-        for ticket in tickets.values():
-            inbox.tickets.forget(ticket)
+        tickets = {}
+        for key, grant in grants.items():
+            if grant.ticket is not None and key in unheard:
+                tickets[key] = grant.ticket
+            elif grant.ticket is not None:
+                inbox.tickets.forget(grant.ticket)
+        if tickets:
+            inbox.withdraw(tickets)
 
 
 def _outcomes(keys: Collection[str], answers: Sequence[Any]) -> dict[str, bool | Exception]:

@@ -19,16 +19,20 @@ class Tickets:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._lock = threading.Lock()
-        self._firsts = itertools.count(0, KEYS_AT_ONCE)
+        self.reserve = itertools.count(0, KEYS_AT_ONCE).__next__
+        """Gives the first of a read's numbers."""
         self._holders: dict[int, tuple[Call, str]] = {}
 
     def issue(self, call: Call, keys: Sequence[str]) -> int:
         """Numbers the keys in order, and returns the first number."""
-        ticket = first = next(self._firsts)
+        ticket = first = self.reserve()
         for key in keys:
-            self._holders[ticket], call.tickets[key] = (call, key), ticket
+            self.assign(call, key, ticket)
             ticket += 1
         return first
+
+    def assign(self, call: Call, key: str, ticket: int) -> None:
+        self._holders[ticket], call.tickets[key] = (call, key), ticket
 
     def forget(self, ticket: int) -> None:
         self._holders.pop(ticket, None)
