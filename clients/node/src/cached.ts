@@ -3,8 +3,7 @@
 import { isPlain } from "./codec.js";
 import { quoted } from "./errors.js";
 import { itemTemplate, keyTemplate, tagTemplate } from "./keys.js";
-import type { Options } from "./options.js";
-import { checked, mustBe, type Policy } from "./policy.js";
+import { checked, mustBe, type Policy, tagList } from "./policy.js";
 
 /** A cached function. Its methods take the same arguments as it does. */
 export interface Cached<Args extends unknown[], Result> {
@@ -36,9 +35,9 @@ export type Template<Text extends string, Args extends unknown[]> = [Strays<Text
   ? Text
   : `the loader's arguments have no field {${Strays<Text, Args>}}`;
 
-interface Calls {
-  getOrLoad(key: string, loader: () => unknown, options: Options): Promise<unknown>;
-  refresh(key: string, loader: () => unknown, options: Options): Promise<boolean>;
+export interface Calls {
+  getOrLoad(key: string, loader: () => unknown, policy: Policy): Promise<unknown>;
+  refresh(key: string, loader: () => unknown, policy: Policy): Promise<boolean>;
   invalidate(key: string): Promise<boolean>;
 }
 
@@ -46,9 +45,9 @@ export function cached<Args extends unknown[]>(
   shield: Calls,
   naming: string | ((...args: Args) => string),
   loader: (...args: Args) => unknown,
-  { ...options }: Options,
-  { guard, tags }: Policy,
+  policy: Policy,
 ): Cached<Args, unknown> {
+  const { guard, tags } = policy;
   if (typeof naming !== "string" && typeof naming !== "function") {
     throw mustBe("the key", "a template or a function", naming);
   }
@@ -56,32 +55,43 @@ export function cached<Args extends unknown[]>(
     typeof naming === "string" ? keyTemplate(naming) : (args: Args) => checked(naming(...args));
   const itemOf = typeof guard?.item === "string" ? itemTemplate(guard.item) : undefined;
   const templates = typeof tags === "function" ? [] : tags.map(tagTemplate);
-  const tagged = (args: Args): Options =>
-    templates.length > 0 ? { ...options, tags: templates.map((tagOf) => tagOf(args)) } : options;
-  const optionsOf = (args: Args): Options =>
+  const tagsOf = (args: Args) =>
+    tagList(
+      "tags",
+      templates.map((tagOf) => tagOf(args)),
+    );
+  const tagged = (args: Args): Policy =>
+    templates.length > 0 ? { ...policy, tags: tagsOf(args) } : policy;
+  const policyOf = (args: Args): Policy =>
     guard && itemOf
       ? { ...tagged(args), guard: { filter: guard.filter, item: itemOf(args) } }
       : tagged(args);
 
   /** The loader starts a round trip after the call, and by then a loop may have changed an object. */
-  const bind = (self: unknown, args: Args): [string, () => unknown] => {
-    const key = keyOf(args);
-    if (typeof naming !== "string") return [key, () => loader.apply(self, args)];
+  const bind = (self: unknown, args: Args, key: string): (() => unknown) => {
+    if (typeof naming !== "string") return () => loader.apply(self, args);
     const copies = args.map((arg) => (isPlain(arg) ? { ...arg } : arg)) as Args;
-    const load = () => {
+    return () => {
       const intact = [args, copies].find((each) => keyOf(each) === key);
       if (intact) return loader.apply(self, intact);
       throw new TypeError(`the arguments of ${quoted(key)} were changed before its load began`);
     };
-    return [key, load];
   };
 
-  async function call(this: unknown, ...args: Args) {
-    return shield.getOrLoad(...bind(this, args), optionsOf(args));
+  function call(this: unknown, ...args: Args) {
+    try {
+      const key = keyOf(args);
+      return shield.getOrLoad(key, bind(this, args, key), policyOf(args));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
   return Object.assign(call, {
     key: (...args: Args) => keyOf(args),
     invalidate: async (...args: Args) => shield.invalidate(keyOf(args)),
-    refresh: async (...args: Args) => shield.refresh(...bind(undefined, args), tagged(args)),
+    async refresh(...args: Args) {
+      const key = keyOf(args);
+      return shield.refresh(key, bind(undefined, args, key), { ...tagged(args), guard: undefined });
+    },
   });
 }

@@ -3,6 +3,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { performance } from "node:perf_hooks";
 import { LimitFullError, quoted, RecursiveLoadError, ShieldTimeoutError } from "./errors.js";
+import type { Permit } from "./local/session.js";
 import type { Limit } from "./options.js";
 import type { Policy } from "./policy.js";
 import { Semaphore } from "./timing.js";
@@ -19,6 +20,8 @@ export interface Reply {
   data: Buffer | null;
   token: Buffer | null;
   ms: number;
+  /** Only if the local tier may copy it. */
+  permit: Permit | undefined;
 }
 
 export type Replies = Map<string, Reply>;
@@ -60,8 +63,11 @@ let ticks = 0;
 /** Orders the events of this process. Unlike a clock, it has no ties. */
 export const tick = (): number => ++ticks;
 
+/** Whether the code that is running was called by a loader. */
+export const isInLoader = (): boolean => current.getStore()?.running ?? false;
+
 export function replyOf(state: State, data: Buffer | null = null, ms = 0): Reply {
-  return { state, data, token: null, ms };
+  return { state, data, token: null, ms, permit: undefined };
 }
 
 export const DOWN = replyOf("down");

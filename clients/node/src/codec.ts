@@ -113,17 +113,43 @@ function refuseLoss(this: Record<string, unknown>, key: string, value: unknown):
   }
 }
 
+/** Deeper than this, a value may contain itself. */
+const DEEPEST = 64;
+
+/** True of data in which `refuseLoss` would find nothing. A replacer makes encoding much slower. */
+function isSimple(value: unknown, depth: number): boolean {
+  if (typeof value === "string" || typeof value === "boolean" || value === null) return true;
+  if (typeof value !== "object") return Number.isFinite(value);
+  if (value instanceof Date) return value.toJSON === Date.prototype.toJSON && !Number.isNaN(+value);
+  if (depth === DEEPEST || "toJSON" in value) return false;
+  if (Array.isArray(value)) {
+    for (const member of value) if (!isSimple(member, depth + 1)) return false;
+    return true;
+  }
+  if (!isPlain(value)) return false;
+  for (const name in value) {
+    const member = (value as Record<string, unknown>)[name];
+    if (member !== undefined && !isSimple(member, depth + 1)) return false;
+  }
+  return true;
+}
+
 /** The default, which the Python package reads too. */
 export const json: JsonCodec = {
   jsonifies: true,
   encode(value) {
+    if (isSimple(value, 0)) return JSON.stringify(value);
     const text: string | undefined = JSON.stringify(value, refuseLoss);
     if (text === undefined) throw new TypeError(notJson(value, ""));
     return text;
   },
   decode(data) {
-    if (!isUtf8(data)) throw new SyntaxError("the stored value is not JSON: it is not UTF-8");
-    return JSON.parse(data.toString());
+    const text = data.toString();
+    // Bytes that aren't UTF-8 become this character.
+    if (text.includes("\uFFFD") && !isUtf8(data)) {
+      throw new SyntaxError("the stored value is not JSON: it is not UTF-8");
+    }
+    return JSON.parse(text);
   },
 };
 

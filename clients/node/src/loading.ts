@@ -2,7 +2,7 @@
 
 import type { Call, Keys } from "./call.js";
 import { quoted } from "./errors.js";
-import type { LocalTier } from "./local.js";
+import type { LocalTier } from "./local/tier.js";
 import { type Config, DEFAULT_TIMEOUT, LONGEST_LEASE, mustBe } from "./policy.js";
 import { type Loaded, Run, unwrapped, type Values, type Wrapper } from "./run.js";
 import type { Store } from "./store.js";

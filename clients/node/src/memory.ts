@@ -1,6 +1,7 @@
 // A store in the process, for tests. Callers never wait: each one that misses gets a lease.
 
 import { type Call, type Keys, type Replies, type Reply, replyOf, tick } from "./call.js";
+import { Session } from "./local/session.js";
 import { guardedItem, type Invalidation, type Policy } from "./policy.js";
 import { type Build, type Clock, type Ending, type Entry, Store } from "./store.js";
 
@@ -34,9 +35,11 @@ export class MemoryStore extends Store {
   /** The tick of each tag's last invalidation, and the end of its hold. */
   readonly #tags = new Map<string, { at: number; hold: number }>();
   readonly #filters = new Map<string, Filter>();
+  readonly #session = new Session();
 
   constructor(readonly clock: Clock) {
     super();
+    this.#session.until = Infinity;
   }
 
   async read(call: Call, keys: Keys, replies: Replies): Promise<void> {
@@ -101,6 +104,7 @@ export class MemoryStore extends Store {
     for (const tag of tags) {
       this.#tags.set(tag, { at: tick(), hold: Math.max(until, this.#tags.get(tag)?.hold ?? 0) });
     }
+    this.#session.endCopies();
     const ended = new Set(tags);
     for (const [key, stored] of this.#stored) {
       if (stored.tags.some((tag) => ended.has(tag))) this.#end(key, stale);
@@ -167,7 +171,8 @@ export class MemoryStore extends Store {
     const data = stored.data && Buffer.from(stored.data);
     const until = (end: number) => (end === Infinity ? -1 : end - now);
     if (now >= stored.staleAt) return replyOf("stale", data, until(stored.goneAt));
-    return replyOf(data ? "hit" : "null", data, until(stored.staleAt));
+    const ms = until(stored.staleAt);
+    return { ...replyOf(data ? "hit" : "null", data, ms), permit: { session: this.#session, ms } };
   }
 
   #isLoading(key: string): boolean {

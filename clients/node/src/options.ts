@@ -108,8 +108,12 @@ export interface Settings extends Omit<Options, "signal"> {
   redisTimeout?: Duration;
   breakerFailures?: number;
   breakerCooldown?: Duration;
+  /** How many keys the local tier keeps in this process. It is off by default. */
   localSize?: number;
+  /** The longest that a local copy can outlive its invalidation, when the link to Redis is dead. */
   localTtl?: Duration;
+  /** Every local hit on a key returns the same decoded object, which callers must not change. */
+  localDecoded?: boolean;
   /** Called in the caller's context when a background load starts. Its result runs that load. */
   aroundBackground?: () => Around;
   onEvent?: (event: ShieldEvent) => void;

@@ -120,6 +120,7 @@ export function configOf(settings: Settings) {
     breakerCooldown = "2s",
     localSize = 0,
     localTtl = "1s",
+    localDecoded = false,
     aroundBackground,
     onEvent,
     logger = console,
@@ -129,6 +130,9 @@ export function configOf(settings: Settings) {
   policyOf({}, defaults);
   if (typeof prefix !== "string") throw mustBe("prefix", "a string", prefix);
   if (typeof logger?.warn !== "function") throw mustBe("logger", "an object with warn()", logger);
+  if (flag("localDecoded", localDecoded) && localSize === 0) {
+    throw new TypeError("localDecoded needs localSize, which turns the local tier on");
+  }
   const log = logTo(logger);
   return {
     prefix,
@@ -141,6 +145,7 @@ export function configOf(settings: Settings) {
     breakerCooldown: milliseconds("breakerCooldown", breakerCooldown, 1),
     localSize: count("localSize", localSize, 0),
     localTtl: milliseconds("localTtl", localTtl, 1),
+    localDecoded,
     aroundBackground: callback("aroundBackground", aroundBackground),
     report: reporter(callback("onEvent", onEvent), log),
     log,

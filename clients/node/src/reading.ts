@@ -4,14 +4,14 @@
 // each other.
 
 import { settled } from "./batches.js";
-import { type Call, DOWN, type Keys, type Replies, type Reply } from "./call.js";
+import { type Call, DOWN, isInLoader, type Keys, type Replies, type Reply } from "./call.js";
 import { DirectLoads } from "./direct.js";
 import { negativeEntry } from "./entries.js";
-import { originFailed, quoted, UnavailableError } from "./errors.js";
+import { originFailed, quoted, ShieldTimeoutError, UnavailableError } from "./errors.js";
 import type { Loading } from "./loading.js";
-import type { LocalTier } from "./local.js";
+import type { LocalTier } from "./local/tier.js";
 import type { Pending } from "./pending/queue.js";
-import type { Config } from "./policy.js";
+import type { Config, Policy } from "./policy.js";
 import type { Values } from "./run.js";
 import { Store } from "./store.js";
 import { LATE, within } from "./timing.js";
@@ -77,13 +77,21 @@ export class Reading {
     this.#direct = new DirectLoads(config);
   }
 
-  /** As `many`, with a short path for a hit. */
+  /** The value of the key's local copy, or `undefined`. A read inside a loader gets none. */
+  copy(key: string, policy: Policy, reread = true): unknown {
+    if (!this.local || isInLoader() || this.pending.covers(key)) return undefined;
+    const value = this.local.get(key, policy, reread);
+    if (value !== undefined) this.config.report("local_hit", key);
+    return value;
+  }
+
+  /** As `many` for a key that has no copy, with a short path for a hit. */
   async one(call: Call, key: string): Promise<unknown> {
-    if (this.local || call.turn || this.pending.covers(key)) {
-      return (await this.many(call, [key])).get(key);
+    if (call.turn || this.pending.covers(key)) {
+      return (await this.#fetch(call, [key], new Map())).get(key);
     }
     const replies: Replies = new Map().set(key, DOWN);
-    await this.store.read(call, [key], replies);
+    await this.#ask(call, [key], replies);
     const reply = replies.get(key) as Reply;
     if (reply.state === "hit" && !reply.token) {
       try {
@@ -97,9 +105,13 @@ export class Reading {
     return (await this.#resolve(call, replies, [], new Map())).get(key);
   }
 
-  async many(call: Call, keys: string[]): Promise<Values> {
+  many(call: Call, keys: string[]): Promise<Values> {
     const values: Values = new Map();
-    const remote = keys.filter((key) => !this.#serveLocally(call, key, values));
+    const remote = keys.filter((key) => !this.#serveLocally(call, key, values, true));
+    return this.#fetch(call, remote, values);
+  }
+
+  async #fetch(call: Call, remote: string[], values: Values): Promise<Values> {
     const unread = call.turn?.isFull ? await this.#serveHits(call, remote, values) : remote;
     if (!isSome(unread)) return values;
     return call.inTurn(unread[0], () => this.#resolve(call, new Map(), unread, values));
@@ -117,29 +129,33 @@ export class Reading {
 
   /** The key's value, or `undefined`. Nothing is loaded. */
   async peek(call: Call, key: string): Promise<unknown> {
-    const values: Values = new Map();
-    if (this.#serveLocally(call, key, values)) return values.get(key);
-    const sent = this.store.clock.now();
+    const copy = call.outer ? undefined : this.copy(key, call.policy);
+    if (copy !== undefined) return copy;
     const reply = await this.#get(call, key, call.fresh);
+    if (reply.state === "down" && !call.outer) return this.copy(key, call.policy, false);
     if (!isServed(reply) || call.isTooOld(reply)) return undefined;
     const value = this.#decode(call, key, reply);
     if (value === UNREADABLE) return undefined;
     this.config.report(reply.state, key);
-    this.local?.keep(key, reply, sent);
     return value;
   }
 
-  #serveLocally(call: Call, key: string, values: Values): boolean {
-    const copy = !call.outer && !this.pending.covers(key) && this.local?.get(key);
-    if (!copy) return false;
-    try {
-      values.set(key, call.decode(copy.data));
-    } catch {
-      this.local?.forget(key);
-      return false;
-    }
-    this.config.report("local_hit", key);
-    return true;
+  #serveLocally(call: Call, key: string, values: Values, reread: boolean): boolean {
+    const value = call.outer ? undefined : this.copy(key, call.policy, reread);
+    if (value !== undefined) values.set(key, value);
+    return value !== undefined;
+  }
+
+  /** Reads from the store, and lets the local tier copy the replies. */
+  #ask(call: Call, keys: Keys, replies: Replies): Promise<unknown> | undefined {
+    const { local, store } = this;
+    if (!local) return store.read(call, keys, replies);
+    const read = () => store.read(call, keys, replies);
+    return local.through(keys, call.policy, replies, read).catch((error) => {
+      // A busy copy that was being read again is served, like one whose read found Redis down.
+      const copied = !call.outer && keys.every((key) => local.has(key, call.policy));
+      if (!(error instanceof ShieldTimeoutError && copied)) throw error;
+    });
   }
 
   /** Follows replies, and reads of `unread`, until every key has a value. */
@@ -147,16 +163,13 @@ export class Reading {
     const keys = [...replies.keys(), ...unread];
     const wanted = values.size + keys.length;
     const [discarded, waits] = [new Set<string>(), new Waits()];
-    let sent = this.store.clock.now();
     try {
       for (;;) {
         if (isSome(unread)) await this.#read(call, unread, replies);
-        const round = this.#sort(call, replies, sent, values, waits);
-        await this.#discard(call, round, discarded);
+        const round = this.#sort(call, replies, values, waits);
+        if (round.unreadable.size > 0) await this.#discard(call, round, discarded);
         await this.#act(call, round, values);
         if (values.size === wanted) return values;
-        // A delivery may be as old as its ticket, so no local copy is made from here on.
-        sent = -Infinity;
 
         const delivered = isSome(round.again) ? new Map() : await this.#wait(call, waits);
         if (!delivered) break;
@@ -189,7 +202,7 @@ export class Reading {
   async #read(call: Call, keys: Keys, replies: Replies): Promise<void> {
     for (const key of keys) replies.set(key, DOWN);
     const readable = keys.filter((key) => !this.pending.covers(key));
-    if (isSome(readable)) await this.store.read(call, readable, replies);
+    if (isSome(readable)) await this.#ask(call, readable, replies);
     // What was granted to a batch's first commands meanwhile belongs in the same load.
     for (const each of await this.store.wait(call, 0)) replies.set(...each);
   }
@@ -208,7 +221,7 @@ export class Reading {
   }
 
   /** Adds to `values` the replies that can be served as they are, and sorts the rest. */
-  #sort(call: Call, replies: Replies, sent: number, values: Values, waits: Waits): Round {
+  #sort(call: Call, replies: Replies, values: Values, waits: Waits): Round {
     const round = new Round();
     for (const [key, reply] of replies) {
       if (call.isTooOld(reply)) {
@@ -222,11 +235,11 @@ export class Reading {
         else {
           this.config.report(reply.state, key);
           values.set(key, value);
-          this.local?.keep(key, reply, sent);
         }
       } else if (reply.state === "miss") round.missed.push(key);
-      else if (reply.state === "down") round.direct.push(key);
-      else if (reply.state === "failed") round.failed.set(key, () => originFailed(key, reply.ms));
+      else if (reply.state === "down") {
+        if (!this.#serveLocally(call, key, values, false)) round.direct.push(key);
+      } else if (reply.state === "failed") round.failed.set(key, () => originFailed(key, reply.ms));
       else if (reply.state === "refused") round.failed.set(key, () => call.refused(key));
       else if (waits.add(key, reply)) this.config.report("wait", key);
     }
@@ -241,6 +254,7 @@ export class Reading {
     const discards = [...round.unreadable].map(async ([key, ifHolds]) => {
       const first = !discarded.has(key);
       discarded.add(key);
+      this.local?.forget(key);
       try {
         if (first) await this.store.invalidate(key, { stale: 0, hold: 0, ifHolds });
         (first ? round.again : round.direct).push(key);
@@ -262,7 +276,9 @@ export class Reading {
     const later = !inCall && isSome(old) ? this.loading.loadLater(call, old) : undefined;
     const patience = performance.now() + (background ?? 0);
 
-    const missed = await this.#screen(call, round.missed, values);
+    const missed = call.policy.guard
+      ? await this.#screen(call, round.missed, values)
+      : round.missed;
     const granted = inCall ? [...missed, ...old] : missed;
     if (isSome(granted)) {
       await this.#load(call, granted, missed, this.loading.load(call, granted), values);
@@ -288,7 +304,7 @@ export class Reading {
 
   /** Stores the absence of the keys that the guard rules out, and returns the others. */
   async #screen(call: Call, missed: string[], values: Values): Promise<string[]> {
-    if (!call.policy.guard || !isSome(missed)) return missed;
+    if (!isSome(missed)) return missed;
     const rejected = await this.store.rejected(call, missed);
     if (!isSome(rejected)) return missed;
     const entry = negativeEntry(call.policy);

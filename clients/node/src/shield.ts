@@ -1,6 +1,7 @@
 // The public class.
 
-import { type Cached, cached, type Template } from "./cached.js";
+import { performance } from "node:perf_hooks";
+import { type Cached, type Calls, cached, type Template } from "./cached.js";
 import { type AnyLoader, Call, type LoadContext, type Replies, type Reply } from "./call.js";
 import { encode, entryOf } from "./entries.js";
 import { LimitFullError, originFailed, quoted } from "./errors.js";
@@ -13,7 +14,7 @@ import {
 } from "./filters.js";
 import { driverOf, type RedisClient } from "./link.js";
 import { Loading } from "./loading.js";
-import { LocalTier } from "./local.js";
+import { LocalTier } from "./local/tier.js";
 import type {
   GetOptions,
   InvalidateOptions,
@@ -71,9 +72,10 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
 
   constructor(client: RedisClient | Store, settings: Settings & Traits<SC, SM, SG> = {}) {
     const config = configOf(settings);
-    const store = client instanceof Store ? client : new RedisStore(driverOf(client), config);
-    const { localSize, localTtl } = config;
-    const local = localSize ? new LocalTier(localSize, localTtl, store.clock) : undefined;
+    const clock = client instanceof Store ? client.clock : performance;
+    const local = config.localSize ? new LocalTier(config, clock) : undefined;
+    const store =
+      client instanceof Store ? client : new RedisStore(driverOf(client), config, local);
     this.#defaults = config.defaults;
     this.#store = store;
     this.#local = local;
@@ -90,8 +92,25 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     loader: (context: LoadContext) => T | PromiseLike<T>,
     options?: Options<NoInfer<NonNullable<T>>> & Traits<C, M, G>,
   ): Promise<Result<T, Chosen<C, SC>, Chosen<M, SM>, Chosen<G, SG>>>;
-  async getOrLoad(key: string, loader: Loader<unknown>, options: Options = {}): Promise<unknown> {
-    return await this.#reading.one(this.#begin([checked(key)], loader, options, "single"), key);
+  getOrLoad(key: string, loader: Loader<unknown>, options: Options = {}): Promise<unknown> {
+    // An async function would cost a hit two more promises.
+    try {
+      return this.#one(checked(key), loader, this.#policy(loader, options), options.signal);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  #one(
+    key: string,
+    loader: Loader<unknown>,
+    policy: Policy,
+    signal?: AbortSignal,
+  ): Promise<unknown> {
+    signal?.throwIfAborted();
+    const copy = this.#reading.copy(key, policy);
+    if (copy !== undefined) return Promise.resolve(copy);
+    return this.#reading.one(this.#begin([key], loader, policy, signal, "single"), key);
   }
 
   /** Every key's value, in the order of `keys`. The loader gets the keys that are ours to load. */
@@ -106,12 +125,20 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options: Options = {},
   ): Promise<Map<string, unknown>> {
     const distinct = checkedKeys(keys);
-    const call = this.#begin(distinct, loader, options, "batch");
+    const call = this.#begin(
+      distinct,
+      loader,
+      this.#policy(loader, options),
+      options.signal,
+      "batch",
+    );
     if (call.policy.guard && typeof call.policy.guard.item !== "function") {
       throw new TypeError("the guard of a batch needs a function from key to item");
     }
     const values = await this.#reading.many(call, distinct);
-    return new Map(distinct.map((key) => [key, values.get(key)]));
+    const ordered = new Map<string, unknown>();
+    for (const key of distinct) ordered.set(key, values.get(key));
+    return ordered;
   }
 
   /**
@@ -143,7 +170,14 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     loader: (...args: unknown[]) => unknown,
     options: Options = {},
   ): Cached<unknown[], unknown> {
-    return cached(this as Shield, key, loader, options, this.#policy(loader, options));
+    const policy = this.#policy(loader, options);
+    const { signal } = options;
+    const calls: Calls = {
+      getOrLoad: (name, load, own) => this.#one(name, load, own, signal),
+      refresh: (name, load, own) => this.#refresh(name, load, own, signal),
+      invalidate: (name) => this.invalidate(name),
+    };
+    return cached(calls, key, loader, policy);
   }
 
   /** The cached value: `null` for a negative entry, and `undefined` for a miss or an outage. */
@@ -177,11 +211,21 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options?: Options<NoInfer<T>> & { codec?: C },
   ): Promise<boolean>;
   async refresh(key: string, loader: Loader<unknown>, options: Options = {}): Promise<boolean> {
-    const call = this.#begin([checked(key)], loader, { ...options, guard: null }, "refresh");
-    return call.inTurn(key, () => this.#refresh(call, key));
+    const policy = this.#policy(loader, { ...options, guard: null });
+    return this.#refresh(checked(key), loader, policy, options.signal);
   }
 
-  async #refresh(call: Call, key: string): Promise<boolean> {
+  #refresh(
+    key: string,
+    loader: Loader<unknown>,
+    policy: Policy,
+    signal?: AbortSignal,
+  ): Promise<boolean> {
+    const call = this.#begin([key], loader, policy, signal, "refresh");
+    return call.inTurn(key, () => this.#reload(call, key));
+  }
+
+  async #reload(call: Call, key: string): Promise<boolean> {
     try {
       const replies: Replies = new Map();
       await this.#store.read(call, [key], replies);
@@ -256,16 +300,16 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   #begin(
     keys: string[],
     loader: Loader<unknown> | BatchLoader<unknown>,
-    options: Options,
+    policy: Policy,
+    signal: AbortSignal | undefined,
     kind: Call["kind"],
   ): Call {
-    const policy = this.#policy(loader, options);
-    options.signal?.throwIfAborted();
+    signal?.throwIfAborted();
     const load: AnyLoader =
       kind === "batch"
         ? (loader as BatchLoader<unknown>)
         : (_, context) => (loader as Loader<unknown>)(context);
-    const call = new Call(this.#store, policy, options.signal, kind, load);
+    const call = new Call(this.#store, policy, signal, kind, load);
     if (call.outer) call.refuseRecursion(keys);
     return call;
   }

@@ -54,7 +54,10 @@ export abstract class Store implements Keyspace {
   abstract set(key: string, entry: Entry, policy: Policy): Promise<void>;
   /** True if the key existed. */
   abstract invalidate(key: string, how: Invalidation): Promise<boolean>;
-  /** If it throws, `reached` has the primaries that it did reach, as `primaryOf` names them. */
+  /**
+   * Ends the local copies of those entries too. If it throws, `reached` has the primaries that it did
+   * reach, as `primaryOf` names them.
+   */
   abstract invalidateTags(tags: Keys, how: Invalidation, reached: Set<string>): Promise<void>;
   /** Keys that agree on this become unavailable together. */
   abstract primaryOf(key: string): string;

@@ -58,6 +58,20 @@ export function within<T>(
   });
 }
 
+/** Settles as `promise` does, unless `signal` aborts first. */
+export function abortable<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  if (!signal) return promise;
+  return new Promise((resolve, reject) => {
+    const abort = () => {
+      unwatch();
+      reject(signal.reason);
+    };
+    const unwatch = watch(signal, abort);
+    promise.then(resolve, reject).then(unwatch);
+    if (signal.aborted) abort();
+  });
+}
+
 /**
  * A semaphore that serves its newest waiter first. When demand outruns the places, the oldest is always
  * about to expire, so serving in order would spend every place on a call that fails.

@@ -2,7 +2,7 @@
 
 import type { Keys } from "./call.js";
 import { UnavailableError } from "./errors.js";
-import type { LocalTier } from "./local.js";
+import type { LocalTier } from "./local/tier.js";
 import { owing } from "./pending/owed.js";
 import type { Pending } from "./pending/queue.js";
 import type { Invalidation, Policy } from "./policy.js";
@@ -56,9 +56,8 @@ export class Writing {
     try {
       await this.store.invalidateTags(tags as Keys, how, owed.reached);
     } catch (error) {
-      throw error instanceof UnavailableError ? this.pending.addTags(tags, owed, error) : error;
-    } finally {
       this.local?.clear();
+      throw error instanceof UnavailableError ? this.pending.addTags(tags, owed, error) : error;
     }
   }
 }

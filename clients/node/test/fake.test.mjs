@@ -49,13 +49,13 @@ test("what is stored during a hold ends with it", async (t) => {
 });
 
 test("the local tier and a filter's age follow the clock", async (t) => {
-  const { shield, events } = fake(t, { localSize: 10, localTtl: "1s" });
+  const { shield, events } = fake(t, { localSize: 10, ttl: "1s" });
   await shield.set("k", 1);
-  for (const pause of ["1ms", "999ms", "1ms"]) {
+  for (const pause of ["1ms", "998ms", "1ms"]) {
     shield.clock.advance(pause);
-    await shield.get("k");
+    await shield.getOrLoad("k", () => 1);
   }
-  assert.deepEqual(events, ["hit", "local_hit", "hit"]);
+  assert.deepEqual(events, ["hit", "local_hit", "load"]);
 
   const build = () => shield.rebuildFilter("ids", () => [1], { capacity: 10, every: "1d" });
   assert.deepEqual([await build(), await build()], [true, false]);

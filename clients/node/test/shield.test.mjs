@@ -285,10 +285,12 @@ test("a read that is behind others waits for as long as they are being answered"
   const settings = { redisTimeout: "1s", breakerFailures: 1 };
   const { shield, redis, prefix, events } = real(t, settings);
   await shield.set("k", 1);
-  const reads = Array.from({ length: 30 }, () => {
+  const reads = [];
+  while (reads.length < 30) {
     void redis.blpop(`${prefix}empty`, 0.06);
-    return shield.getOrLoad("k", never);
-  });
+    reads.push(shield.getOrLoad("k", never));
+    await new Promise(setImmediate);
+  }
   assert.deepEqual(await Promise.all(reads), Array(30).fill(1));
   assert.deepEqual(new Set(events), new Set(["hit"]));
 });

@@ -33,6 +33,8 @@ export interface Driver {
   readonly client: Pick<EventEmitter, "on" | "off">;
   /** The event by which the client says that it was closed for good. */
   readonly endEvent: string;
+  /** The event by which it says that it may have gone over to another primary. */
+  readonly switchEvent: string;
   /** The client's `keyPrefix`. Neither library applies it to a module's commands. */
   readonly prefix: Arg | undefined;
   /** The primary of a slot. Only a cluster has this. */
@@ -48,6 +50,10 @@ export interface Driver {
   isConnected(key: Arg): boolean;
   /** Sends through the user's client, to the key's primary. Bulk strings come back as Buffers. */
   send(key: Arg, command: Command): Promise<unknown>;
+  /** Runs `work` as late as it can without delaying what it sends past this turn of the event loop. */
+  defer(work: () => void): void;
+  /** Runs each, and puts what they send on one connection in one write. */
+  together(sends: (() => void)[]): void;
   /**
    * Finds out what the client meets when it connects, and passes each error to `heard`.
    * Resolves to a connection if it made one.

@@ -15,6 +15,9 @@ const REFUSAL =
 const UNKNOWN = /^(ERR )?(unknown|unsupported) command\W+cache\./i;
 const REPLY = /^[A-Z]{3,} /;
 
+/** Whether the server ran nothing of the command, because of what it names or who sent it. */
+export const isRefusal = (error: unknown) => REFUSAL.test(messageOf(error));
+
 /** Such a server still serves hits. */
 export const isUnwritable = (error: unknown) => /^(OOM|MISCONF|NOREPLICAS) /.test(messageOf(error));
 
@@ -120,7 +123,7 @@ export class Diagnosis {
     return new Promise((resolve) => {
       const nothing = () => resolve(undefined);
       const heard = (error: unknown) => {
-        if (REFUSAL.test(messageOf(error))) resolve(error);
+        if (isRefusal(error)) resolve(error);
       };
       const hangUp = async () => {
         const wire = await this.driver.rehearse(key, signal, heard);

@@ -1,6 +1,8 @@
 // ioredis: `Redis`, which also serves Sentinel, and `Cluster`.
 
 import { addAbortListener, type EventEmitter } from "node:events";
+import type { Socket } from "node:net";
+import { setImmediate } from "node:timers";
 import slotOf from "cluster-key-slot";
 import { messageOf } from "../errors.js";
 import { type Address, type Arg, type Command, type Driver, ignore, type Wire } from "./driver.js";
@@ -9,6 +11,8 @@ type Method = (this: Common, ...args: Arg[]) => Promise<unknown>;
 
 interface Common extends EventEmitter {
   status: string;
+  /** A `Cluster` has none, and nor has a client that has never connected. */
+  stream?: Socket;
   options: { keyPrefix?: Arg; host?: string; port?: number; enableReadyCheck?: boolean };
   callBuffer(): unknown;
   createBuiltinCommand(name: string): { buffer: Method };
@@ -17,7 +21,6 @@ interface Common extends EventEmitter {
 }
 
 interface Redis extends Common {
-  stream: { unref(): void };
   duplicate(overrides: object): Redis;
 }
 
@@ -38,10 +41,29 @@ type Call = (target: Common, command: Command) => Promise<unknown>;
 const ELSEWHERE = /^(MOVED |ASK |TRYAGAIN |CLUSTERDOWN |Connection is closed)/;
 
 export function ioredis(client: IoClient): Driver {
-  const call = caller(client);
+  const write = caller(client);
+  /** The sockets whose writes are held back, while `together` runs. */
+  let corked: Set<Socket> | undefined;
+  const call: Call = (target, command) => {
+    const { stream } = target;
+    if (corked && stream && !corked.has(stream)) {
+      corked.add(stream);
+      stream.cork();
+    }
+    return write(target, command);
+  };
   return {
     client,
     endEvent: "end",
+    switchEvent: "ready",
+    defer: setImmediate,
+    together(sends) {
+      const streams = new Set<Socket>();
+      corked = streams;
+      for (const send of sends) send();
+      corked = undefined;
+      for (const stream of streams) stream.uncork();
+    },
     prefix: client.options.keyPrefix,
     isReady: () => client.status === "ready",
     isClosed: () => client.status === "end",
@@ -75,7 +97,7 @@ function wireLike(model: Redis, call: Call, signal: AbortSignal, address?: Addre
     socketTimeout: undefined,
     disconnectTimeout: 0,
   });
-  copy.on("error", ignore).on("connect", () => copy.stream.unref());
+  copy.on("error", ignore).on("connect", () => copy.stream?.unref());
   addAbortListener(signal, () => copy.disconnect());
   return (command) => call(copy, command);
 }

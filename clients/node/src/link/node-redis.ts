@@ -60,6 +60,12 @@ export function nodeRedis(client: NodeRedisClient): Driver {
   return {
     client,
     endEvent: "end",
+    switchEvent: "getSentinelNode" in client ? "topology-change" : "ready",
+    // The client gathers a turn's commands itself, and would hold later ones for another turn.
+    defer: (work) => process.nextTick(work),
+    together(sends) {
+      for (const send of sends) send();
+    },
     prefix: "options" in client ? client.options?.keyPrefix : hiddenPrefix(client),
     primary: undefined,
     isReady: () => client.isOpen,

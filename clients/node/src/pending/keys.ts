@@ -2,7 +2,7 @@
 
 import { BATCH, grouped } from "../batches.js";
 import { messageOf, quoted, UnavailableError } from "../errors.js";
-import type { LocalTier } from "../local.js";
+import type { LocalTier } from "../local/tier.js";
 import type { Store } from "../store.js";
 import { left, type Owed, type Refused, stricter } from "./owed.js";
 

@@ -1,7 +1,7 @@
 // The bounded queue of invalidations that Redis missed, and when they are retried.
 
 import { messageOf, UnavailableError } from "../errors.js";
-import type { LocalTier } from "../local.js";
+import type { LocalTier } from "../local/tier.js";
 import type { Config } from "../policy.js";
 import type { Store } from "../store.js";
 import { PendingKeys } from "./keys.js";

@@ -9,6 +9,8 @@ import type { Build, Ending, Entry } from "../store.js";
 export const MOST_WITHDRAWN = 100_000;
 export const MOST_INVALIDATED_TAGS = 10_000;
 
+const H = "h".charCodeAt(0);
+
 const span = (ms: number) => (ms === Infinity ? "FOREVER" : `${ms}ms`);
 
 function option(name: string, value: Jitter | undefined): string[] {
@@ -24,11 +26,18 @@ export function guardedRead(key: Arg, filter: Arg, item: Arg): Command {
 export const readMany = (keys: Arg[]): Command => ["CACHE.MGETLOCK", `${keys.length}`, ...keys];
 
 /** Without a ticket the read names no inbox, and its lease belongs to the connection. */
-export function withReadOptions(read: Command, call: Call, id: string, ticket?: number): Command {
+export function withReadOptions(
+  read: Command,
+  call: Call,
+  id: string,
+  ticket: number | undefined,
+  keep: boolean,
+): Command {
   const { policy, limit, kind } = call;
   read.push("DEADLINE", span(Math.ceil(call.remaining()) || 1));
   if (ticket !== undefined) read.push("INBOX", id, `${ticket}`);
   else if (policy.autorelease) read.push("AUTORELEASE");
+  if (keep && ticket !== undefined && kind !== "refresh") read.push("KEEP");
   if (policy.lease) read.push("LEASE", span(policy.lease));
   if (call.fresh) read.push("FRESH");
   if (policy.beta !== undefined) read.push("BETA", `${policy.beta}`);
@@ -38,7 +47,9 @@ export function withReadOptions(read: Command, call: Call, id: string, ticket?: 
   return read;
 }
 
-export const inbox = (id: string): Command => ["CACHE.INBOX", id];
+export function inbox(id: string, localTtl: number | undefined): Command {
+  return ["CACHE.INBOX", id, ...option("COPIES", localTtl)];
+}
 
 export function withdraw(id: string, ticket: number, count: number): Command {
   return ["CACHE.WITHDRAW", id, `${ticket}`, `${count}`];
@@ -60,7 +71,8 @@ export function fill(key: Arg, entry: Entry, policy: Policy, tags: Arg[], token?
     entry.data,
     span(entry.ttl),
     ...option("JITTER", policy.jitter),
-    ...option("STALE", policy.stale || undefined),
+    // With neither this nor a token it would be a plain string, which is never copied.
+    ...option("STALE", token ? policy.stale || undefined : policy.stale),
     ...option("DELTA", policy.delta),
     ...fence,
   ];
@@ -84,8 +96,22 @@ export function invalidate(key: Arg, how: Invalidation): Command {
   return ["CACHE.INVALIDATE", key, ...windows(how), ...(how.ifHolds ? ["IFEQ", how.ifHolds] : [])];
 }
 
-export function invalidateTags(tags: Arg[], how: Invalidation): Command {
-  return ["CACHE.INVALIDATETAGS", `${tags.length}`, ...tags, ...windows(how)];
+/** With an inbox's id, the reply says how many notices that inbox must bring. */
+export function invalidateTags(tags: Arg[], how: Invalidation, id: string | undefined): Command {
+  const copies = id ? ["COPIES", id] : [];
+  return ["CACHE.INVALIDATETAGS", `${tags.length}`, ...tags, ...windows(how), ...copies];
+}
+
+/** How many notices a session has had. */
+export interface Count {
+  session: number;
+  count: number;
+}
+
+/** The reply to `invalidateTags`. It has no count where the inbox isn't open. */
+export function parseCounts(answer: unknown): Count[] {
+  const fields = (answer as unknown[][])[2];
+  return fields ? [{ session: Number(fields[0]), count: Number(fields[1]) }] : [];
 }
 
 export const slots = (): Command => ["CLUSTER", "SLOTS"];
@@ -132,8 +158,33 @@ export const isNoSuchInbox = (error: unknown) => messageOf(error).startsWith("ER
 /** An error, or no answer at all, is `down`. */
 export function parseReply(fields: unknown): Reply {
   if (!Array.isArray(fields)) return DOWN;
-  const [state, data, token, ms] = fields;
-  return { state: state.toString() as State, data, token, ms: Number(ms) };
+  const [name, data, token, ms] = fields;
+  // Decoding a Buffer costs more than the rest of a hit's parsing, and only one state has an "h".
+  const state = name[0] === H ? "hit" : (name.toString() as State);
+  return { state, data, token, ms: Number(ms), permit: undefined };
+}
+
+/** For how long a reply may be copied. There is no session unless the inbox is open. */
+export interface Offer {
+  ms: number;
+  session: number | undefined;
+}
+
+export function parseOffer(fields: unknown): Offer | undefined {
+  if (!Array.isArray(fields) || fields.length < 6) return undefined;
+  return { ms: Number(fields[4]), session: fields[5] === null ? undefined : Number(fields[5]) };
+}
+
+export interface News extends Count {
+  deliveries: unknown;
+  /** The keys whose copies have ended, with their prefixes. */
+  keys: Buffer[];
+}
+
+/** The reply to `inbox` with a `localTtl`. */
+export function parseNews(answer: unknown): News {
+  const [deliveries, session, count, keys] = answer as [unknown, unknown, unknown, Buffer[]];
+  return { deliveries, session: Number(session), count: Number(count), keys };
 }
 
 /** A delivered error becomes a hint to read again, and that read meets the error itself. */

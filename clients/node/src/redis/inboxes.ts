@@ -1,11 +1,13 @@
-// One connection of our own to each primary, on which the answers to tickets arrive.
+// One connection of our own to each primary, on which answers to tickets and notices arrive.
 //
 // Neither its socket nor its timer keeps the process alive. A waiting call's own timer does.
 
 import type { Call } from "../call.js";
-import type { Wire } from "../link/driver.js";
+import { ignore, type Wire } from "../link/driver.js";
+import type { Permit } from "../local/session.js";
 import { LATE, within } from "../timing.js";
 import * as commands from "./commands.js";
+import type { Notices } from "./notices.js";
 import type { Server } from "./server.js";
 import type { Tickets } from "./tickets.js";
 
@@ -29,6 +31,7 @@ export class Inboxes {
   constructor(
     private readonly server: Server,
     private readonly tickets: Tickets,
+    private readonly notices: Notices | undefined,
   ) {
     this.#enabled = server.config.waitConnections > 0 && server.driver.open !== undefined;
   }
@@ -49,13 +52,27 @@ export class Inboxes {
 
   /** The open inbox of the key's primary, if it can be had in half of the call's time. */
   async open(key: string, call?: Call): Promise<Inbox | undefined> {
-    if (!this.isUsable(key) || !this.server.driver.isReady()) return undefined;
-    const primary = this.server.primary(key);
-    const inbox = this.#inboxes.get(primary) ?? this.#start(key, primary);
+    const inbox = this.#ensure(key);
+    if (!inbox) return undefined;
     if (inbox.opening) {
       await within(inbox.opening, (call?.remaining() ?? Infinity) / 2, call?.signal);
     }
     return inbox.opening || inbox.life.signal.aborted ? undefined : inbox;
+  }
+
+  /** The open inbox of the key's primary, if there is a local tier. */
+  forCopies(key: string): Inbox | undefined {
+    const inbox = this.notices && this.#inboxes.get(this.server.primary(key));
+    return inbox?.opening ? undefined : inbox;
+  }
+
+  /** Takes up an offer, or else opens the inbox for the next. `inbox` was open before the read. */
+  permit(key: string, { ms, session: number }: commands.Offer, inbox?: Inbox): Permit | undefined {
+    const session = number === undefined ? undefined : this.notices?.session(number);
+    if (session) return { session, ms };
+    if (inbox && number === undefined) this.missed(key, inbox);
+    else this.#ensure(key);
+    return undefined;
   }
 
   /** A read didn't find this inbox, although it was open before the read was sent. */
@@ -69,11 +86,11 @@ export class Inboxes {
 
   /** Closes the connection, which ends the inbox's waits, leases and builds. */
   drop(primary: string): void {
-    const { driver } = this.server;
     this.#inboxes.get(primary)?.life.abort();
     this.#inboxes.delete(primary);
     this.#broken.add(primary);
-    if (this.#inboxes.size === 0) driver.client.off(driver.endEvent, this.#dropAll);
+    if (this.#inboxes.size === 0) this.#follow("off");
+    this.notices?.lose(primary);
     this.tickets.lose(primary);
   }
 
@@ -86,11 +103,23 @@ export class Inboxes {
     for (const primary of this.#inboxes.keys()) this.drop(primary);
   };
 
+  /** Begins to open the inbox of the key's primary, unless it has one or can't have one. */
+  #ensure(key: string): Inbox | undefined {
+    if (!this.isUsable(key) || !this.server.driver.isReady()) return undefined;
+    const primary = this.server.primary(key);
+    return this.#inboxes.get(primary) ?? this.#start(key, primary);
+  }
+
+  #follow(method: "on" | "off"): void {
+    const { client, endEvent, switchEvent } = this.server.driver;
+    client[method](endEvent, this.#dropAll);
+    if (this.notices) client[method](switchEvent, this.notices.doubt);
+  }
+
   #start(key: string, primary: string): Inbox {
-    const { driver } = this.server;
     const inbox = new Inbox();
     const { signal } = inbox.life;
-    if (this.#inboxes.size === 0) driver.client.on(driver.endEvent, this.#dropAll);
+    if (this.#inboxes.size === 0) this.#follow("on");
     this.#inboxes.set(primary, inbox);
 
     const fail = (error: unknown) => {
@@ -98,29 +127,47 @@ export class Inboxes {
       if (inbox.opening || this.#broken.has(primary)) this.#rest(key, primary, error);
       this.drop(primary);
     };
-    inbox.opening = this.#inTime(this.#connect(key, signal), 0, signal).then((wire) => {
+    inbox.opening = this.#inTime(this.#connect(key, primary, signal), 0, signal).then((wire) => {
       inbox.opening = undefined;
       this.#listen(primary, wire, signal).catch(fail);
     }, fail);
     return inbox;
   }
 
-  async #connect(key: string, signal: AbortSignal): Promise<Wire> {
+  async #connect(key: string, primary: string, signal: AbortSignal): Promise<Wire> {
     const wire = (await this.server.driver.open?.(this.server.prefixed(key), signal)) as Wire;
-    await wire(commands.inbox(this.tickets.inboxId));
+    await this.#collect(primary, wire, signal);
     return wire;
+  }
+
+  /** Reads the inbox once. Passes its notices on, and returns its deliveries. */
+  async #collect(primary: string, wire: Wire, signal: AbortSignal): Promise<unknown> {
+    const { notices } = this;
+    const sent = performance.now();
+    const answer = await wire(
+      commands.inbox(this.tickets.inboxId, notices && this.server.config.localTtl),
+    );
+    if (!notices) return answer;
+    signal.throwIfAborted();
+    const news = commands.parseNews(answer);
+    notices.hear(primary, news, sent);
+    return news.deliveries;
   }
 
   async #listen(primary: string, wire: Wire, signal: AbortSignal): Promise<void> {
     const { inboxId } = this.tickets;
     while (!this.server.driver.isClosed()) {
-      const answer = await this.#inTime(wire(commands.inbox(inboxId)), LONGEST_BLOCK, signal);
+      const answer = await this.#inTime(
+        this.#collect(primary, wire, signal),
+        LONGEST_BLOCK,
+        signal,
+      );
       this.#retryAt.delete(primary);
       this.#broken.delete(primary);
       for (const [reply, numbers] of commands.parseDeliveries(answer)) {
         for (const number of numbers) {
           const unwanted = !this.tickets.deliver(number, reply);
-          if (unwanted && reply.token) wire(commands.withdraw(inboxId, number, 1)).catch(() => {});
+          if (unwanted && reply.token) wire(commands.withdraw(inboxId, number, 1)).catch(ignore);
         }
       }
     }

@@ -3,20 +3,25 @@
 import { grouped, settled } from "../batches.js";
 import type { Call, Keys, Replies } from "../call.js";
 import { UnavailableError } from "../errors.js";
-import type { Command } from "../link/driver.js";
-import { isUnwritable } from "../link/faults.js";
+import { isRefusal, isUnwritable } from "../link/faults.js";
 import { guardedItem } from "../policy.js";
+import { abortable } from "../timing.js";
 import * as commands from "./commands.js";
 import type { Inbox, Inboxes } from "./inboxes.js";
 import type { Server } from "./server.js";
-import type { Ticket, Tickets } from "./tickets.js";
+import type { Tickets } from "./tickets.js";
+import { Read, Trips } from "./trips.js";
 
 export class Reads {
+  readonly #trips: Trips;
+
   constructor(
     private readonly server: Server,
     private readonly tickets: Tickets,
     private readonly inboxes: Inboxes,
-  ) {}
+  ) {
+    this.#trips = new Trips(server, tickets, inboxes);
+  }
 
   /** Whether the read of this key asks the call's filter itself. */
   asksFilter({ policy: { guard }, kind }: Call, key: string): boolean {
@@ -42,49 +47,57 @@ export class Reads {
   }
 
   /** `inbox` is `true` for one that may or may not be open. */
-  async #send(call: Call, keys: Keys, replies: Replies, inbox: Inbox | boolean): Promise<void> {
-    const tickets = inbox ? keys.map((key) => this.tickets.issue(key)) : [];
-    const doubtful = this.inboxes.mayLinger(keys[0]);
-    let answer: unknown;
+  async #send(
+    call: Call,
+    keys: Keys,
+    replies: Replies,
+    inbox: Inbox | boolean,
+    alone = false,
+  ): Promise<void> {
+    const { guard } = call.policy;
+    const item = guard && this.asksFilter(call, keys[0]) ? guardedItem(guard, keys[0]) : undefined;
+    const read = new Read(call, keys, item);
+    const trip = alone ? this.#trips.alone(read, !!inbox) : this.#trips.join(read, !!inbox);
+    const listening = this.inboxes.forCopies(keys[0]);
+    let answers: unknown[];
     try {
-      answer = await this.server.send(keys[0], this.#spell(call, keys, tickets[0]), call);
+      answers = await abortable(trip.answers, call.signal);
+      call.signal?.throwIfAborted();
     } catch (error) {
-      const unavailable = error instanceof UnavailableError;
-      if (!unavailable || !isUnwritable(error.cause)) this.tickets.withdraw(tickets);
-      else for (const { number } of tickets) this.tickets.forget(number);
-      if (unavailable && call.kind !== "refresh") return;
-      throw error;
+      const shared = trip.reads.length > 1 && isRefusal(error) && !call.signal?.aborted;
+      if (!shared) return this.#fail(read, error);
+      // The command granted nothing, and may have been refused for another call's key.
+      for (const { number } of read.tickets) this.tickets.forget(number);
+      return this.#send(call, keys, replies, inbox, true);
     }
     const unserved: string[] = [];
-    keys.forEach((key, at) => {
-      const fields = call.kind === "batch" ? (answer as unknown[])[at] : answer;
+    for (let at = 0; at < keys.length; at++) {
+      const key = keys[at] as string;
+      const fields = answers[read.offset + at];
       // One key's error in a batch is that key's alone.
       if (fields instanceof Error) this.server.config.report("redis_error", key, fields);
       const reply = commands.parseReply(fields);
-      const ticket = tickets[at];
-      if (ticket && doubtful && reply.state === "pending") {
+      const offer = commands.parseOffer(fields);
+      if (offer) reply.permit = this.inboxes.permit(key, offer, listening);
+      const ticket = read.tickets[at];
+      if (ticket && trip.doubtful && reply.state === "pending") {
         this.tickets.withdraw([ticket]);
         reply.state = "noinbox";
       }
       const outcome = ticket ? this.tickets.answer(call, ticket, reply) : call.accept(key, reply);
       if (outcome.state === "noinbox") unserved.push(key);
       else replies.set(key, outcome);
-    });
+    }
     if (unserved.length === 0) return;
     if (typeof inbox === "object") this.inboxes.missed(keys[0], inbox);
     await this.#openAndSend(call, unserved as Keys, replies);
   }
 
-  #spell(call: Call, keys: Keys, ticket: Ticket | undefined): Command {
-    const { server } = this;
-    const { guard } = call.policy;
-    const [key] = keys;
-    let read: Command;
-    if (call.kind === "batch") read = commands.readMany(keys.map((each) => server.prefixed(each)));
-    else if (guard && this.asksFilter(call, key)) {
-      const filter = server.prefixed(guard.filter);
-      read = commands.guardedRead(server.prefixed(key), filter, guardedItem(guard, key));
-    } else read = commands.read(server.prefixed(key));
-    return commands.withReadOptions(read, call, this.tickets.inboxId, ticket?.number);
+  /** Ends the read's tickets. In an outage its keys stay `down`. */
+  async #fail({ call, keys, tickets }: Read, cause: unknown): Promise<void> {
+    if (!isUnwritable(cause)) this.tickets.withdraw(tickets);
+    else for (const { number } of tickets) this.tickets.forget(number);
+    const error = await this.server.explain(keys[0], cause, call);
+    if (!(error instanceof UnavailableError) || call.kind === "refresh") throw error;
   }
 }

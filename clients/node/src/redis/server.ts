@@ -9,18 +9,27 @@ import { Diagnosis, isClientTimeout, isUnwritable } from "../link/faults.js";
 import type { Config } from "../policy.js";
 import { LATE, within } from "../timing.js";
 import { Breaker } from "./breaker.js";
+import { Turn } from "./turn.js";
+
+/** Stands for a command that ran out of time through no fault of the server. */
+const UNANSWERED = Symbol("unanswered");
 
 export class Server {
   /** One for each primary, so that a dead shard sends only its own keys to the origin. */
   readonly #breakers = new Map<string, Breaker>();
   readonly diagnosis: Diagnosis;
+  readonly turn: Turn;
   #closed = false;
+  /** A call asks for its key's slot several times in a row. */
+  #hashed: string | undefined;
+  #slot = 0;
 
   constructor(
     readonly driver: Driver,
     readonly config: Config,
   ) {
     this.diagnosis = new Diagnosis(driver);
+    this.turn = new Turn(driver);
   }
 
   /** The key as the server knows it: after the client's prefix, and then the shield's. */
@@ -32,7 +41,11 @@ export class Server {
   }
 
   slot(key: string): number {
-    return this.driver.primary ? slotOf(this.prefixed(key)) : 0;
+    if (this.driver.primary && key !== this.#hashed) {
+      this.#hashed = key;
+      this.#slot = slotOf(this.prefixed(key));
+    }
+    return this.#slot;
   }
 
   primary(key: string): string {
@@ -57,16 +70,27 @@ export class Server {
     this.driver.send(this.prefixed(key), command).catch(ignore);
   }
 
-  /** As `send`, with no answer if Redis is unavailable or the breaker is open. */
+  /** As `gather`, with no answer if Redis is unavailable or the breaker is open. */
   async attempt(key: string, command: Command, call?: Call): Promise<unknown> {
     if (!this.admits(key)) return undefined;
-    return this.send(key, command, call).catch((error) => {
+    return this.gather(key, command, call).catch((error) => {
       if (!(error instanceof UnavailableError)) throw error;
     });
   }
 
-  /** Throws `UnavailableError` if Redis can't answer. A read names its call. */
-  async send(key: string, command: Command, call?: Call): Promise<unknown> {
+  /** Throws `UnavailableError` if Redis can't answer. */
+  send(key: string, command: Command): Promise<unknown> {
+    return this.#explained(key, this.exchange(key, command));
+  }
+
+  /** As `send`, together with the other commands of this turn. A read names its call. */
+  gather(key: string, command: Command, call?: Call): Promise<unknown> {
+    const answer = this.turn.atEnd(() => this.exchange(key, command, call, call?.signal));
+    return this.#explained(key, answer, call);
+  }
+
+  /** Sends now, and waits as long as `call` would. Whoever gets its error must `explain` it. */
+  async exchange(key: string, command: Command, call?: Call, signal?: AbortSignal) {
     const { redisTimeout } = this.config;
     const timeout = Math.min(redisTimeout, call?.policy.timeout ?? Infinity);
     const breaker = this.#breakerOf(key);
@@ -74,15 +98,15 @@ export class Server {
     const pending = this.driver.send(this.prefixed(key), command);
     const left = () => Math.min(timeout, call?.remaining() ?? Infinity);
     try {
-      let answer = await within(pending, timeout, call?.signal);
+      let answer = await within(pending, timeout, signal);
       while (answer === LATE && left() > 0 && breaker.isBacklogged(sent, timeout / 2)) {
-        answer = await within(pending, left(), call?.signal);
+        answer = await within(pending, left(), signal);
       }
       if (answer === LATE) {
         pending.then(() => breaker.heard(sent), ignore);
         // A caller in a hurry proves no outage, unless Redis stays silent for one after another.
         const hurried = timeout < redisTimeout && breaker.silence(timeout) < redisTimeout;
-        if (hurried || breaker.isBacklogged(sent, timeout / 2)) throw unanswered(key);
+        if (hurried || breaker.isBacklogged(sent, timeout / 2)) throw UNANSWERED;
         throw new Error(`no reply in ${timeout} ms`);
       }
       this.diagnosis.worked = true;
@@ -90,11 +114,24 @@ export class Server {
       if (breaker.succeeded() && !this.#closed) this.config.report("breaker_closed", key);
       return answer;
     } catch (error) {
-      call?.signal?.throwIfAborted();
       const half = (performance.now() - sent) / 2;
-      const behind = call && isClientTimeout(error) && breaker.isBacklogged(sent, half);
-      throw await this.#explain(key, behind ? unanswered(key) : error, left());
+      throw call && isClientTimeout(error) && breaker.isBacklogged(sent, half) ? UNANSWERED : error;
     }
+  }
+
+  /** The error to throw for a command that failed. Only an outage counts towards the breaker. */
+  async explain(key: string, failure: unknown, call?: Call): Promise<unknown> {
+    if (call?.signal?.aborted) return call.signal.reason;
+    const cause = failure === UNANSWERED ? unanswered(key) : failure;
+    const patience = Math.min(this.config.redisTimeout, call?.remaining() ?? Infinity);
+    const mistake = await this.diagnosis.mistakeBehind(cause, this.prefixed(key), patience);
+    if (!mistake && cause instanceof ShieldTimeoutError) return cause;
+    this.config.report("redis_error", key, mistake ?? cause);
+    if (mistake) return mistake;
+    const opens = !isUnwritable(cause) && this.#breakerOf(key).failed();
+    // A load that ends after `close` finds the client closed too, which is no outage.
+    if (opens && !this.#closed) this.config.report("breaker_open", key, cause);
+    return new UnavailableError(`Redis is unavailable: ${messageOf(cause)}`, { cause });
   }
 
   /** The error to throw for a command that missed some primary. No one breaker answers for it. */
@@ -123,16 +160,10 @@ export class Server {
     return breaker;
   }
 
-  /** The error to throw for a command that failed. Only an outage counts towards the breaker. */
-  async #explain(key: string, cause: unknown, patience: number): Promise<unknown> {
-    const mistake = await this.diagnosis.mistakeBehind(cause, this.prefixed(key), patience);
-    if (!mistake && cause instanceof ShieldTimeoutError) return cause;
-    this.config.report("redis_error", key, mistake ?? cause);
-    if (mistake) return mistake;
-    const opens = !isUnwritable(cause) && this.#breakerOf(key).failed();
-    // A load that ends after `close` finds the client closed too, which is no outage.
-    if (opens && !this.#closed) this.config.report("breaker_open", key, cause);
-    return new UnavailableError(`Redis is unavailable: ${messageOf(cause)}`, { cause });
+  #explained(key: string, answer: Promise<unknown>, call?: Call): Promise<unknown> {
+    return answer.catch(async (error) => {
+      throw await this.explain(key, error, call);
+    });
   }
 }
 

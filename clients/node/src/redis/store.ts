@@ -1,12 +1,14 @@
 import { grouped } from "../batches.js";
 import type { Call, Grant, Keys, Replies, Reply } from "../call.js";
 import { quoted, UnavailableError } from "../errors.js";
-import type { Driver } from "../link/driver.js";
+import type { Command, Driver } from "../link/driver.js";
 import { isUnwritable } from "../link/faults.js";
+import type { LocalTier } from "../local/tier.js";
 import { type Config, guardedItem, type Invalidation, type Policy } from "../policy.js";
 import { type Build, type Clock, type Ending, type Entry, Store } from "../store.js";
 import * as commands from "./commands.js";
 import { Inboxes } from "./inboxes.js";
+import { Notices } from "./notices.js";
 import { Reads } from "./reads.js";
 import { Server } from "./server.js";
 import { invalidateTags } from "./tags.js";
@@ -19,17 +21,19 @@ export class RedisStore extends Store {
   readonly prefix: string;
   readonly #server: Server;
   readonly #tickets: Tickets;
+  readonly #notices: Notices | undefined;
   readonly #inboxes: Inboxes;
   readonly #reads: Reads;
   #loggedTags = false;
 
-  constructor(driver: Driver, config: Config) {
+  constructor(driver: Driver, config: Config, local: LocalTier | undefined) {
     super();
     this.client = driver.client;
     this.prefix = config.prefix;
     this.#server = new Server(driver, config);
     this.#tickets = new Tickets(this.#server);
-    this.#inboxes = new Inboxes(this.#server, this.#tickets);
+    this.#notices = local && new Notices(this.#server, local);
+    this.#inboxes = new Inboxes(this.#server, this.#tickets, this.#notices);
     this.#reads = new Reads(this.#server, this.#tickets, this.#inboxes);
   }
 
@@ -59,7 +63,7 @@ export class RedisStore extends Store {
   async fill(call: Call, key: string, entry: Entry): Promise<void> {
     const { token, ticket } = call.grants.get(key) as Grant;
     try {
-      const ms = await this.#store(key, entry, call.policy, token);
+      const ms = await this.#server.gather(key, this.#spellFill(key, entry, call.policy, token));
       call.grants.delete(key);
       if (ticket !== undefined) this.#tickets.forget(ticket);
       if (Number(ms) === 0) this.#server.config.report("fill_refused", key);
@@ -95,20 +99,22 @@ export class RedisStore extends Store {
   }
 
   async set(key: string, entry: Entry, policy: Policy): Promise<void> {
-    await this.#store(key, entry, policy);
+    await this.#server.send(key, this.#spellFill(key, entry, policy));
   }
 
-  #store(key: string, entry: Entry, policy: Policy, token?: Buffer): Promise<unknown> {
+  #spellFill(key: string, entry: Entry, policy: Policy, token?: Buffer): Command {
     const tags = entry.tags.map((tag) => this.#server.prefixed(tag));
-    return this.#server.run(commands.fill, key, entry, policy, tags, token);
+    return commands.fill(this.#server.prefixed(key), entry, policy, tags, token);
   }
 
   async invalidate(key: string, how: Invalidation): Promise<boolean> {
     return Number(await this.#server.run(commands.invalidate, key, how)) === 1;
   }
 
-  invalidateTags(tags: Keys, how: Invalidation, reached: Set<string>): Promise<void> {
-    return invalidateTags(this.#server, tags, how, reached);
+  async invalidateTags(tags: Keys, how: Invalidation, reached: Set<string>): Promise<void> {
+    const id = this.#notices && this.#tickets.inboxId;
+    const counts = await invalidateTags(this.#server, tags, how, reached, id);
+    this.#notices?.expect(counts);
   }
 
   primaryOf(key: string): string {

@@ -13,24 +13,27 @@ import type { Server } from "./server.js";
 
 const nameOf = ({ host, port }: Address) => `${host}:${port}`;
 
+/** Resolves to the counts of the inbox's sessions, if it is named. */
 export async function invalidateTags(
   server: Server,
   tags: [string, ...string[]],
   how: Invalidation,
   reached: Set<string>,
-): Promise<void> {
+  inboxId: string | undefined,
+): Promise<commands.Count[]> {
   const names = tags.map((tag) => server.prefixed(tag));
   const batches = grouped(names, () => 0, commands.MOST_INVALIDATED_TAGS);
-  const sends = batches.map((batch) => commands.invalidateTags(batch, how));
+  const sends = batches.map((batch) => commands.invalidateTags(batch, how, inboxId));
   const { nodes } = server.driver;
   if (!nodes) {
-    for (const command of sends) await server.send(tags[0], command);
-    return;
+    let answer: unknown;
+    for (const command of sends) answer = await server.send(tags[0], command);
+    return inboxId ? commands.parseCounts(answer) : [];
   }
   try {
     await new Round(nodes, sends, server.config.redisTimeout).run(reached);
     // Meanwhile an entry on one primary may have been rebuilt from an old entry on another.
-    await new Round(nodes, sends, server.config.redisTimeout).run(reached);
+    return await new Round(nodes, sends, server.config.redisTimeout).run(reached);
   } catch (error) {
     throw await server.explainMiss(tags[0], error);
   }
@@ -43,6 +46,7 @@ class Round {
   readonly #answered = new Set<string>();
   readonly #reached = new Set<string>();
   readonly #failures = new Map<string, unknown>();
+  readonly #counts: commands.Count[] = [];
   /** A node that is up, even if it has become a replica. */
   #guide: Address | undefined;
 
@@ -53,9 +57,10 @@ class Round {
   ) {}
 
   /** Leaves in `reached` the primaries that it reached, and throws if it missed any. */
-  async run(reached: Set<string>): Promise<void> {
+  async run(reached: Set<string>): Promise<commands.Count[]> {
     try {
       await this.#visitAll();
+      return this.#counts;
     } finally {
       reached.clear();
       for (const name of this.#reached) reached.add(name);
@@ -89,7 +94,9 @@ class Round {
   async #visit(addresses: Address[]): Promise<void> {
     const visits = addresses.map(async (address) => {
       try {
-        const { id, others } = commands.parsePrimaries(await this.#send(address, this.sends));
+        const answer = await this.#send(address, this.sends);
+        const { id, others } = commands.parsePrimaries(answer);
+        this.#counts.push(...commands.parseCounts(answer));
         this.#answered.add(id);
         this.#reached.add(nameOf(address));
         this.#guide = address;
