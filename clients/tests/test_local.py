@@ -275,7 +275,7 @@ def test_a_copied_key_is_refreshed_early(start: Start, redis: Standalone) -> Non
     redis("CACHE.SETJ", "k", 1, "2s", "STALE", 0, "DELTA", "1s")
     copy(app, "k")
     eventually("it is loaded", lambda: app.get("k", returns=2).value == 2)
-    assert redis.stat("misses") == 0
+    assert redis.stat("early_refreshes") == 1
 
 
 @standalone

@@ -4,8 +4,9 @@ import { inspect, types } from "node:util";
 import type { Codec } from "./codec.js";
 import { lifetime } from "./durations.js";
 import { messageOf, quoted } from "./errors.js";
-import { flag, type Policy, tagList } from "./policy.js";
+import { type Config, flag, type Policy, tagList } from "./policy.js";
 import type { Entry } from "./store.js";
+import { refuseMistaken } from "./tags.js";
 
 const RESULT = "the result of tags";
 
@@ -30,26 +31,44 @@ export function encode(codec: Codec, key: string, value: unknown): Encoded {
   }
 }
 
-/** There is none for a value that has expired already. */
-export function entryOf(policy: Policy, value: unknown, data: Buffer | null): Entry | undefined {
-  if (!data) return negativeEntry(policy);
+/** There is none for a value that has expired already, or for an absence whose tags are unknown. */
+export function entryOf(
+  config: Config,
+  policy: Policy,
+  key: string,
+  value: unknown,
+  data: Buffer | null,
+): Entry | undefined {
+  if (!data) return negativeEntry(config, policy, key);
   const { ttl, tags: given } = policy;
-  const tags = typeof given === "function" ? tagList(RESULT, consult("tags", given, value)) : given;
+  const tags = typeof given === "function" ? computedTags(key, () => given(value, key)) : given;
   if (typeof ttl !== "function") return { data, ttl: ttl as number, tags };
   const result = consult("ttl", ttl, value);
   const life = lifetime("the result of ttl", /^\s*-\d/.test(String(result)) ? 0 : result);
   return life > 0 ? { data, ttl: life, tags } : undefined;
 }
 
-export function negativeEntry({ tags }: Policy): Entry {
+export function negativeEntry(config: Config, { tags }: Policy, key: string): Entry | undefined {
   if (typeof tags !== "function") return { data: null, tags };
-  let result: unknown;
   try {
-    result = tags(null);
-  } catch {
-    // A function that was written for values has no tags for absence.
+    return { data: null, tags: computedTags(key, () => tags(null, key)) };
+  } catch (error) {
+    // Stored without its tags, it would outlive their invalidation.
+    const advice = "have the tags function return tags for null, from its second argument, the key";
+    config.logOnce("tags of null", `the absence of ${quoted(key)} is not cached: ${advice}`, error);
+    return undefined;
   }
-  return { data: null, tags: tagList(RESULT, result ?? []) };
+}
+
+function computedTags(key: string, compute: () => unknown): readonly string[] {
+  try {
+    const tags = tagList(RESULT, consult("tags", compute, undefined));
+    refuseMistaken(tags);
+    return tags;
+  } catch (error) {
+    (error as Error).message += ` (for ${quoted(key)})`;
+    throw error;
+  }
 }
 
 export function isWorthStoring({ storeIf }: Policy, value: unknown): boolean {
@@ -70,7 +89,10 @@ export function meansMissing({ missing }: Policy, error: unknown): boolean {
 
 function consult(name: string, option: (subject: unknown) => unknown, subject: unknown): unknown {
   try {
-    return option(subject);
+    const result = option(subject);
+    // The caller refuses a promise, whose rejection would then end the process.
+    if (types.isPromise(result)) result.catch(() => {});
+    return result;
   } catch (cause) {
     throw new TypeError(`the ${name} function threw: ${messageOf(cause)}`, { cause });
   }

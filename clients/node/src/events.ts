@@ -42,6 +42,15 @@ export function logTo(logger: Logger): Log {
   };
 }
 
+/** Logs only the first message on each topic. */
+export function onceTo(log: Log): (topic: string, message: string, error?: unknown) => void {
+  const topics = new Set<string>();
+  return (topic, message, error) => {
+    if (!topics.has(topic)) log(message, error);
+    topics.add(topic);
+  };
+}
+
 /** Logs the start and end of an outage. Calls the hook, and keeps its failures from the caller. */
 export function reporter(hook: ((event: ShieldEvent) => void) | undefined, log: Log): Report {
   const warn = (failure: unknown) => log("the onEvent hook threw", failure);

@@ -29,7 +29,11 @@ const NOT_IN_AN_ESCAPE = /[^%0-9A-F]/u;
 
 /** Compiles a key's template: `{id}` is a property of the first argument, and `{0}` an argument. */
 export function keyTemplate(template: string): Template {
-  return compile(template, (field, last) => (last ? text : endingAtSeparator(field)));
+  return compile(
+    template,
+    (field, last) => (last ? text : endingAtSeparator(field)),
+    "; pass null for a field with no value",
+  );
 }
 
 /** Compiles a guard's template. Nothing is escaped, as the item must match what was added. */
@@ -39,10 +43,19 @@ export function itemTemplate(template: string): Template {
 
 /** Compiles a tag's template. Nothing is escaped, as the tag must match what is invalidated. */
 export function tagTemplate(template: string): Template {
+  if (/\$\{/.test(template)) {
+    throw new TypeError(
+      `the tag template ${JSON.stringify(template)} has a "$" before a field: write {id}`,
+    );
+  }
   return compile(template, () => verbatim("a field of a tag"));
 }
 
-function compile(template: string, writer: (field: Field, last: boolean) => Write): Template {
+function compile(
+  template: string,
+  writer: (field: Field, last: boolean) => Write,
+  ifMissing = "",
+): Template {
   const { head, fields } = parse(template);
   const parts = fields.map((field, at) => ({
     field,
@@ -51,7 +64,7 @@ function compile(template: string, writer: (field: Field, last: boolean) => Writ
   return (args) => {
     let result = head;
     for (const { field, write } of parts) {
-      const value = read(field, args);
+      const value = read(field, args, ifMissing);
       try {
         result += write(value) + field.after;
       } catch (cause) {
@@ -92,7 +105,7 @@ function parse(template: string): { head: string; fields: Field[] } {
   return { head: start.after, fields };
 }
 
-function read({ about, path }: Field, args: readonly unknown[]): unknown {
+function read({ about, path }: Field, args: readonly unknown[], ifMissing: string): unknown {
   let value: unknown = args;
   for (const name of path) {
     if (typeof value !== "object" || value === null) {
@@ -103,7 +116,7 @@ function read({ about, path }: Field, args: readonly unknown[]): unknown {
     }
     value = (value as Record<string, unknown>)[name];
     if (value === undefined) {
-      throw new TypeError(`${about} is missing or undefined; pass null for a field with no value`);
+      throw new TypeError(`${about} is missing or undefined${ifMissing}`);
     }
   }
   return value;

@@ -19,7 +19,7 @@ export class Loading {
   /** Loads and fills keys whose grants the call holds. */
   async load(call: Call, keys: Keys, wrap?: Wrapper): Promise<Values> {
     call.signal?.throwIfAborted();
-    const run = new Run(call, keys, true, this.config.report, wrap);
+    const run = new Run(call, keys, true, this.config, wrap);
     const loaded = await run.result().catch(async (error) => {
       // Under a limit, a loader that can't hear of the abort still occupies the origin.
       const keepsLease = !call.signal?.aborted || (call.policy.limit && !run.listens);

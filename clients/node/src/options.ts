@@ -29,6 +29,10 @@ export type Around = (load: () => Promise<unknown>) => Promise<unknown>;
 /** A function of the loaded value. As a method, a shield's default can name the type it expects. */
 export type OfValue<T, Result> = { of(value: T): Result }["of"];
 
+export type Tags = Iterable<string> & object;
+
+export type TagsOf<T> = { of(value: T, key: string): Tags }["of"];
+
 export interface GetOptions {
   /** Never take a stale value. */
   fresh?: boolean;
@@ -57,10 +61,10 @@ export interface SetOptions<T = unknown> {
   nullTtl?: Duration | null;
   nullJitter?: Duration | `${number}%` | null;
   /**
-   * Names by which `invalidateTags` ends the entry, at most 1,024. A function is asked about `null`
-   * too, and gives no tags if it throws on it.
+   * Names by which `invalidateTags` ends the entry, at most 1,024. A function gets the value and the
+   * key. It is asked about `null` too, and if it throws on that, the absence is not cached.
    */
-  tags?: readonly string[] | OfValue<T, readonly string[]> | null;
+  tags?: Tags | TagsOf<T> | null;
   codec?: Codec | null;
 }
 

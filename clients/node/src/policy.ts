@@ -3,10 +3,10 @@
 // Fill options are checked here although the server checks them too: it would refuse them only
 // after the load, and every call would then reach the origin.
 
-import { inspect } from "node:util";
+import { inspect, types } from "node:util";
 import { type Codec, json } from "./codec.js";
 import { LONGEST, lifetime, milliseconds } from "./durations.js";
-import { logTo, reporter } from "./events.js";
+import { logTo, onceTo, reporter } from "./events.js";
 import type { Guard, InvalidateOptions, Item, Limit, Options, Settings } from "./options.js";
 
 /** Milliseconds, or a share of the ttl. */
@@ -64,7 +64,12 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
   }
 
   return {
-    ttl: ttl == null ? undefined : typeof ttl === "function" ? ttl : lifetime("ttl", ttl, 1),
+    ttl:
+      ttl == null
+        ? undefined
+        : typeof ttl === "function"
+          ? synchronous("ttl", ttl)
+          : lifetime("ttl", ttl, 1),
     jitter: jitterOf("jitter", given.jitter),
     /** How long a value is kept past its freshness. */
     stale: Math.max(stale, ifError),
@@ -79,7 +84,7 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
     /** How long a caller waits for a background reload. Without it, reloads run inside the call. */
     background: backgroundOf(given.background),
     missing: missingOf(given.missing),
-    storeIf: callback("storeIf", given.storeIf),
+    storeIf: synchronous("storeIf", callback("storeIf", given.storeIf)),
     lease: lease == null ? undefined : milliseconds("lease", lease, 1, LONGEST_LEASE),
     backoff: backoff == null ? 1000 : milliseconds("backoff", backoff, 0, LONGEST_LEASE),
     passTtl: passTtl == null ? 10_000 : milliseconds("passTtl", passTtl, 1, LONGEST_LEASE),
@@ -149,6 +154,7 @@ export function configOf(settings: Settings) {
     aroundBackground: callback("aroundBackground", aroundBackground),
     report: reporter(callback("onEvent", onEvent), log),
     log,
+    logOnce: onceTo(log),
     defaults,
   };
 }
@@ -192,15 +198,17 @@ export function tagList(name: string, value: unknown): readonly string[] {
   if (typeof value === "string") {
     throw new TypeError(`${name} must be an array of tags, not one string`);
   }
-  if (!Array.isArray(value)) throw mustBe(name, "an array of strings", value);
-  const tags = checkedKeys(value, "tag");
+  if (!(Symbol.iterator in Object(value))) throw mustBe(name, "an array of strings", value);
+  const tags = checkedKeys(value as Iterable<string>, "tag");
   if (tags.length <= MOST_TAGS) return tags;
   throw new RangeError(`an entry can have at most ${MOST_TAGS} tags, not ${tags.length}`);
 }
 
-function tagsOf(tags: Options["tags"]): readonly string[] | ((value: unknown) => unknown) {
+function tagsOf(
+  tags: Options["tags"],
+): readonly string[] | ((value: unknown, key: string) => unknown) {
   if (tags == null) return NO_TAGS;
-  return typeof tags === "function" ? tags : tagList("tags", tags);
+  return typeof tags === "function" ? synchronous("tags", tags) : tagList("tags", tags);
 }
 
 export function itemArg(item: Item): string | Buffer {
@@ -216,6 +224,12 @@ export function guardedItem(guard: Guard, key: string): string | Buffer {
 function callback<F>(name: string, value: F | null | undefined): F | undefined {
   if (value == null || typeof value === "function") return value ?? undefined;
   throw mustBe(name, "a function", value);
+}
+
+function synchronous<F>(name: string, option: F): F {
+  if (option && types.isAsyncFunction(option))
+    throw new TypeError(`the ${name} function must not be async`);
+  return option;
 }
 
 function jitterOf(name: string, value: unknown): Jitter | undefined {

@@ -307,11 +307,11 @@ export class Reading {
     if (!isSome(missed)) return missed;
     const rejected = await this.store.rejected(call, missed);
     if (!isSome(rejected)) return missed;
-    const entry = negativeEntry(call.policy);
     const fills = rejected.map((key) => {
       this.config.report("null", key);
       values.set(key, null);
-      return this.store.fill(call, key, entry);
+      const entry = negativeEntry(this.config, call.policy, key);
+      return entry ? this.store.fill(call, key, entry) : this.store.release(call, [key], "pass");
     });
     await Promise.all(fills);
     return missed.filter((key) => !values.has(key));

@@ -4,7 +4,7 @@ import { inspect, types } from "node:util";
 import { type Call, type Keys, type LoadContext, tick } from "./call.js";
 import { isPlain } from "./codec.js";
 import { type Encoded, encode, entryOf, isWorthStoring, meansMissing } from "./entries.js";
-import type { Report } from "./events.js";
+import type { Config } from "./policy.js";
 import type { Entry } from "./store.js";
 import { LATE, within } from "./timing.js";
 
@@ -30,10 +30,10 @@ export class Run {
     private readonly call: Call,
     private readonly keys: Keys,
     private readonly leased: boolean,
-    private readonly report: Report,
+    private readonly config: Config,
     wrap = unwrapped,
   ) {
-    for (const key of keys) report(leased ? "load" : "direct_load", key);
+    for (const key of keys) config.report(leased ? "load" : "direct_load", key);
     this.loaded = wrap(() => this.#find()).then((found) => this.#prepare(found));
     this.loaded.catch((error) => this.#fail(error));
   }
@@ -85,13 +85,13 @@ export class Run {
       const value = found.get(key);
       const encoded = encode(policy.codec, key, value);
       if (!this.leased || !isWorthStoring(policy, value)) return encoded;
-      return { ...encoded, entry: entryOf(policy, value, encoded.data) };
+      return { ...encoded, entry: entryOf(this.config, policy, key, value, encoded.data) };
     };
     return new Map(this.keys.map((key) => [key, prepare(key)]));
   }
 
   #fail(error: unknown): void {
-    if (!this.#failed) for (const key of this.keys) this.report("load_failed", key, error);
+    if (!this.#failed) for (const key of this.keys) this.config.report("load_failed", key, error);
     this.#failed = true;
   }
 }

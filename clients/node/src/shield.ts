@@ -18,13 +18,14 @@ import { LocalTier } from "./local/tier.js";
 import type {
   GetOptions,
   InvalidateOptions,
-  OfValue,
   Options,
   SetOptions,
   Settings,
+  TagsOf,
 } from "./options.js";
 import { Pending } from "./pending/queue.js";
 import {
+  type Config,
   checked,
   checkedKeys,
   configOf,
@@ -40,6 +41,7 @@ import { Reading } from "./reading.js";
 import { RedisStore } from "./redis/store.js";
 import type { Chosen, Hit, Result, Storable, Traits } from "./results.js";
 import { Store } from "./store.js";
+import { warnOfTemplates } from "./tags.js";
 import { Writing } from "./writing.js";
 
 type Maybe<T> = T | null | undefined;
@@ -61,7 +63,7 @@ export type BatchLoader<T> = (
  * The type parameters are inferred from the settings `codec`, `missing` and `guard`.
  */
 export class Shield<SC = unknown, SM = unknown, SG = unknown> {
-  readonly #defaults: Options;
+  readonly #config: Config;
   readonly #store: Store;
   readonly #local: LocalTier | undefined;
   readonly #loading: Loading;
@@ -76,7 +78,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     const local = config.localSize ? new LocalTier(config, clock) : undefined;
     const store =
       client instanceof Store ? client : new RedisStore(driverOf(client), config, local);
-    this.#defaults = config.defaults;
+    this.#config = config;
     this.#store = store;
     this.#local = local;
     this.#loading = new Loading(store, local, config);
@@ -159,10 +161,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     loader: (...args: Args) => T | PromiseLike<T>,
     options?: Omit<Options<NoInfer<NonNullable<T>>>, "signal" | "tags"> &
       Traits<C, M, G> & {
-        tags?:
-          | readonly Template<Tag, NoInfer<Args>>[]
-          | OfValue<NoInfer<NonNullable<T>>, readonly string[]>
-          | null;
+        tags?: readonly Template<Tag, NoInfer<Args>>[] | TagsOf<NoInfer<NonNullable<T>>> | null;
       },
   ): Cached<Args, Result<T, Chosen<C, SC>, Chosen<M, SM>, Chosen<G, SG>>>;
   cached(
@@ -170,7 +169,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     loader: (...args: unknown[]) => unknown,
     options: Options = {},
   ): Cached<unknown[], unknown> {
-    const policy = this.#policy(loader, options);
+    const policy = this.#templated(loader, options);
     const { signal } = options;
     const calls: Calls = {
       getOrLoad: (name, load, own) => this.#one(name, load, own, signal),
@@ -186,7 +185,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options?: GetOptions & { codec?: C },
   ): Promise<Hit<T, Chosen<C, SC>> | null | undefined>;
   async get(key: string, options: GetOptions = {}): Promise<unknown> {
-    const policy = policyOf(this.#defaults, options, GET_OPTIONS);
+    const policy = policyOf(this.#config.defaults, options, GET_OPTIONS);
     options.signal?.throwIfAborted();
     return await this.#reading.peek(new Call(this.#store, policy, options.signal), checked(key));
   }
@@ -198,9 +197,9 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options?: SetOptions<NoInfer<NonNullable<T>>> & { codec?: C },
   ): Promise<void>;
   async set(key: string, value: unknown, options: SetOptions = {}): Promise<void> {
-    const policy = policyOf(this.#defaults, options, SET_OPTIONS);
+    const policy = this.#literal(policyOf(this.#config.defaults, options, SET_OPTIONS));
     const { data } = encode(policy.codec, checked(key), value);
-    const entry = entryOf(data ? withTtl(policy) : policy, value, data);
+    const entry = entryOf(this.#config, data ? withTtl(policy) : policy, key, value, data);
     await (entry ? this.#writing.set(key, entry, policy) : this.invalidate(key));
   }
 
@@ -260,7 +259,9 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
    * primary is missed it throws, and is retried in the background.
    */
   async invalidateTags(tags: Iterable<string>, options: InvalidateOptions = {}): Promise<void> {
-    await this.#writing.invalidateTags(checkedKeys(tags, "tag"), invalidationOf(options));
+    const distinct = checkedKeys(tags, "tag");
+    warnOfTemplates(distinct, this.#config);
+    await this.#writing.invalidateTags(distinct, invalidationOf(options));
   }
 
   /** Adds ids to a guard's filter, and to its rebuild if one is under way. */
@@ -293,8 +294,18 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   }
 
   #policy(loader: unknown, options: Options): Policy {
+    return this.#literal(this.#templated(loader, options));
+  }
+
+  /** For a policy whose tags are used as they are. */
+  #literal(policy: Policy): Policy {
+    if (typeof policy.tags !== "function") warnOfTemplates(policy.tags, this.#config);
+    return policy;
+  }
+
+  #templated(loader: unknown, options: Options): Policy {
     if (typeof loader !== "function") throw mustBe("the loader", "a function", loader);
-    return withTtl(policyOf(this.#defaults, options));
+    return withTtl(policyOf(this.#config.defaults, options));
   }
 
   #begin(

@@ -62,7 +62,7 @@ for (const make of [real, fake]) {
       const yes = async () => true;
       await assert.rejects(
         shield.getOrLoad("k", () => 1, { storeIf: yes }),
-        /result of storeIf/,
+        /storeIf function must not be async/,
       );
       await assert.rejects(shield.getOrLoad("k", never, { missing: yes }), /result of missing/);
       assert.equal(await shield.get("k"), undefined);

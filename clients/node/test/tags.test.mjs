@@ -9,7 +9,7 @@ for (const make of [real, fake]) {
     await shield.set("page", 1, { tags: ["p:1"] });
     await shield.getOrLoad("absent", () => null, { tags: ["p:1"] });
     const rows = () => ({ a: [1, 2], b: [2] });
-    await shield.getMany(["a", "b", "c"], rows, { tags: (ids) => ids.map((id) => `p:${id}`) });
+    await shield.getMany(["a", "b", "c"], rows, { tags: (ids) => (ids ?? []).map((id) => `p:${id}`) });
     const all = () => Promise.all(["page", "absent", "a", "b", "c"].map((key) => shield.get(key)));
     assert.deepEqual(await all(), [1, null, [1, 2], [2], null]);
     await shield.invalidateTags([...Array.from({ length: 10_000 }, (_, n) => `x${n}`), "p:1"]);
@@ -63,6 +63,43 @@ for (const make of [real, fake]) {
     assert.equal(await shield.refresh("k", () => 2), true);
   });
 }
+
+test("an absence is tagged by its key, and is not cached if its tags are unknown", async (t) => {
+  const { shield, logged } = real(t);
+  for (const key of ["a", "b"]) {
+    assert.equal(await shield.getOrLoad(key, () => null, { tags: ({ id }) => [id] }), null);
+    assert.equal(await shield.get(key), undefined);
+  }
+  assert.equal(logged.length, 1);
+  assert.match(logged[0], /the absence of "a" is not cached/);
+  await shield.getMany(["c"], () => ({}), { tags: (_, key) => new Set([key]) });
+  assert.equal(await shield.get("c"), null);
+  await shield.invalidateTags(["c"]);
+  assert.equal(await shield.get("c"), undefined);
+});
+
+test("tags that look like mistakes are refused or logged", async (t) => {
+  const { shield, logged } = fake(t);
+  const set = (options) => shield.set("k", {}, options);
+  await assert.rejects(set({ tags: ({ id }) => [`p:${id}`] }), /"p:undefined".*for "k"/);
+  await assert.rejects(set({ tags: (value) => [`p:${value}`] }), /undefined or an object/);
+  for (const name of ["tags", "ttl", "storeIf"]) {
+    await assert.rejects(shield.getOrLoad("k", never, { [name]: async () => 1 }), /not be async/);
+    const rejecting = { [name]: () => Promise.reject(new Error("lost")) };
+    await assert.rejects(
+      shield.getOrLoad("k", () => 1, rejecting),
+      /Promise/,
+    );
+  }
+  assert.throws(() => shield.cached("{0}", never, { tags: [`p:$\{0}`] }), /write \{id\}/);
+  const page = shield.cached("k", () => 1, { tags: ["p:{id}"] });
+  await assert.rejects(page({}), /missing or undefined$/);
+  assert.deepEqual([await page({ id: 1 }), logged], [1, []]);
+  await set({ tags: ["p:{id}"] });
+  await shield.invalidateTags(["p:{id}"]);
+  assert.equal(logged.length, 1);
+  assert.match(logged[0], /looks like a template/);
+});
 
 test("bad tags are refused, and nothing is stored", async (t) => {
   const { shield } = fake(t);

@@ -2,7 +2,7 @@
 
 import { grouped } from "../batches.js";
 import type { Keys } from "../call.js";
-import { messageOf, quoted, UnavailableError } from "../errors.js";
+import { messageOf, quoted, ShieldError, UnavailableError } from "../errors.js";
 import type { LocalTier } from "../local/tier.js";
 import type { Store } from "../store.js";
 import { left, type Owed, type Refused, stricter } from "./owed.js";
@@ -89,7 +89,8 @@ export class PendingTags {
       const forbidden = FORBIDDEN.test(messageOf(error));
       if (forbidden && group.length > 1) return await this.#sendHalves(group);
       this.refused(nameOf(first), error);
-      if (!forbidden) return undefined;
+      // So is one that this kind of client can never take to every primary.
+      if (!forbidden && !(error instanceof ShieldError)) return undefined;
     } finally {
       this.#behind.clear();
       this.local?.clear();

@@ -24,7 +24,6 @@ export class RedisStore extends Store {
   readonly #notices: Notices | undefined;
   readonly #inboxes: Inboxes;
   readonly #reads: Reads;
-  #loggedTags = false;
 
   constructor(driver: Driver, config: Config, local: LocalTier | undefined) {
     super();
@@ -78,9 +77,11 @@ export class RedisStore extends Store {
 
   /** The read can't see that the tags will be refused, so nothing else shows the mistake. */
   #logTags(key: string, error: unknown): void {
-    if (this.#loggedTags) return;
-    this.#loggedTags = true;
-    this.#server.config.log(`Redis refuses to store ${quoted(key)} with its tags`, error);
+    this.#server.config.logOnce(
+      "refused tags",
+      `Redis refuses to store ${quoted(key)} with its tags`,
+      error,
+    );
   }
 
   async release(call: Call, keys = [...call.grants.keys()], ending?: Ending): Promise<void> {

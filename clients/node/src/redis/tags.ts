@@ -4,7 +4,7 @@
 // replaced. So the table only starts a round, and the servers' own answers say when it is complete.
 
 import { grouped } from "../batches.js";
-import { messageOf, UnavailableError } from "../errors.js";
+import { messageOf, ShieldError, UnavailableError } from "../errors.js";
 import { type Address, type Command, ignore, type Nodes } from "../link/driver.js";
 import type { Invalidation } from "../policy.js";
 import { LATE, within } from "../timing.js";
@@ -28,6 +28,11 @@ export async function invalidateTags(
   if (!nodes) {
     let answer: unknown;
     for (const command of sends) answer = await server.send(tags[0], command);
+    if (commands.parsePrimaries(answer).others.length > 0) {
+      throw new ShieldError(
+        "the tags were invalidated on only one primary of a cluster: use a cluster client",
+      );
+    }
     return inboxId ? commands.parseCounts(answer) : [];
   }
   try {
