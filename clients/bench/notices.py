@@ -53,6 +53,7 @@ def on_asyncio(port: int, pipe: Connection) -> None:
             while watcher.look():
                 await shield.get_or_load("k", lambda: asyncio.sleep(0, 1), ttl="1h", tags=["t"])
                 # A timer of the event loop would take a millisecond.
+                time.sleep(PAUSE)  # noqa: ASYNC251
                 await asyncio.sleep(0)
 
     asyncio.run(watch())

@@ -101,9 +101,9 @@ def measure(servers: Standalone, runner: asyncio.Runner | None, size: str, calle
             "own": (own[call], arguments(call, "own", keys)),
         }
         quoted = size == "300 B" and call in ("hit", "decorator", "miss")
-        calls = 1 if large else (4 if callers > 1 else 40)
+        calls = 1 if large else (40 if callers == 1 else 16 if runner else 2)
         calls = max(1, calls // 8) if call == "get_many" else calls
-        rounds = (40 if callers == 1 else 9) if quoted else (1 if large and callers > 1 else 3)
+        rounds = (40 if callers == 1 else 7) if quoted else (1 if large and callers > 1 else 3)
         timings = race(pair, runner, callers=callers, calls=calls, rounds=rounds)
         micros, ratio = timings["own"]
         cell = f"{ratio:.2f}" if callers == 1 else f"{1 / ratio:.1f}"

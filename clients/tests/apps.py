@@ -15,8 +15,9 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,6 +56,8 @@ class Worker:
         self.answers: dict[int, Future[dict[str, Any]]] = {}
         self.apps: dict[int, App] = {}
         self.logs: list[str] = []
+        self.held: list[dict[str, Any]] | None = None
+        """The calls that are being gathered for one turn."""
         pipe = subprocess.PIPE
         command = [*DRIVERS[driver], driver]
         env = {**os.environ, "PYTHONPATH": PYTHON_PATH}
@@ -62,6 +65,9 @@ class Worker:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, **message: Any) -> None:
+        if self.held is not None:
+            self.held.append(message)
+            return
         self.process.stdin.write(json.dumps(message).encode() + b"\n")
         self.process.stdin.flush()
 
@@ -193,6 +199,16 @@ class App:
     def call(self, op: str, key: Any = None, **fields: Any) -> Call:
         return Call(self.worker, op=op, app=self.id, key=key, **fields)
 
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The calls made inside start at its end, all in one turn of the worker's event loop."""
+        self.worker.held = calls = []
+        try:
+            yield
+        finally:
+            self.worker.held = None
+        self.worker.send(op="together", calls=calls)
+
     def _loading(self, op: str, key: Any, options: dict[str, Any], **fields: Any) -> Call:
         script = {name: options.pop(name) for name in _SCRIPT if name in options}
         return self.call(op, key, options=options, **script, **fields)
@@ -243,6 +259,16 @@ class App:
         eventually("a loader begins", lambda: len(self.loads) > self._seen)
         self._seen += 1
         return self.loads[self._seen - 1]
+
+    def copy(self, key: str, **options: Any) -> Any:
+        """Reads the key until the local tier serves it, and returns the value."""
+        before = self.events["local_hit"]
+
+        def served() -> Call | None:
+            call = self.get(key, **options)
+            return call if call.answer and self.events["local_hit"] > before else None
+
+        return eventually(f"{key} is copied", served).value
 
     def await_event(self, name: str, count: int = 1) -> None:
         eventually(f"{count} {name} events", lambda: self.events[name] >= count)

@@ -63,8 +63,7 @@ def test_set_answers_waiters_and_outlives_the_load_under_way(app: App) -> None:
 def test_set_and_invalidate_many_end_the_local_copy(start: Start, redis: Standalone) -> None:
     app = start(local_size=10, local_ttl="1h")
     for key in "ab":
-        redis("SET", key, '"old"')
-        assert app.get(key).value == "old"
+        assert app.copy(key, returns="old") == "old"
     assert (app.set("a", "new").value, app.invalidate_many(["b"]).value) == (None, 1)
     assert (app.get("a").value, app.get("b", returns="new").value) == ("new", "new")
 

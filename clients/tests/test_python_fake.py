@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum, StrEnum
 from functools import wraps
 from pathlib import Path
 
@@ -186,3 +187,49 @@ def test_tags_end_entries_refuse_loads_and_hold_fills() -> None:
     assert shield.get_or_load("k", lambda: 2, tags=["x"]) == shield.get("k") == 2
     shield.clock.advance(5)
     assert shield.get("k") is None
+
+
+def test_a_tags_function_of_two_arguments_is_given_the_key() -> None:
+    shield = FakeShield(ttl=60)
+    shield.get_many(["a", "b"], lambda keys: {}, tags=lambda row, key: [f"id:{key}"])
+    shield.get_or_load("c", lambda: 1, tags=lambda row, kept="a": [f"id:{kept}"])
+    shield.invalidate_tags(["id:a"])
+    assert [shield.get(key, "gone") for key in "abc"] == ["gone", None, "gone"]
+    with pytest.raises(ValueError, match="tags function of 'd'"):
+        shield.get_or_load("d", lambda: 1, tags=lambda row: row["tags"])
+
+
+def test_tags_that_would_never_be_matched_are_refused() -> None:
+    shield, plain, text = FakeShield(ttl=60), Enum("Cat", {"A": "a"}), StrEnum("Cat", {"A": "a"})
+    page = shield.cached("page:{kind}", tags=["c:{kind}"])(lambda kind: 1)
+    assert page(text.A) == 1
+    with pytest.raises(TypeError, match=r"\{kind\}.*\.value"):
+        page(plain.A)
+    with pytest.raises(TypeError, match="a str, an int or a UUID, not a value of type NoneType"):
+        page(None)
+    with pytest.raises(TypeError, match="template"):
+        shield.cached("page:{pk}", tags=lambda pk: [f"row:{pk}"])(lambda pk: 1)
+    with pytest.raises(ValueError, match=r"\$"):
+        shield.cached("page:{pk}", tags=["row:${pk}"])(lambda pk: 1)
+
+
+def test_a_forgotten_f_string_in_a_tag_is_logged_once(caplog: pytest.LogCaptureFixture) -> None:
+    shield = FakeShield(ttl=60)
+    shield.cached("page:{pk}", tags=["row:{pk}"])(lambda pk: 1)(7)
+    assert not caplog.messages
+    for key in "ab":
+        shield.set(key, 1, tags=["row:{pk}"])
+    assert ["row:{pk}" in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("decoded", [False, True])
+def test_local_hits_share_an_object_only_if_asked_to(decoded: bool) -> None:
+    events = []
+    shield = FakeShield(ttl=60, local_size=2, local_decoded=decoded, on_event=events.append)
+    values = [shield.get_or_load("k", lambda: [1], tags=["x"]) for _ in range(4)]
+    assert [event.name for event in events] == ["load", "hit", "local_hit", "local_hit"]
+    assert (values, values[2] is values[3]) == ([[1]] * 4, decoded)
+    shield.invalidate_tags(["x"])
+    assert [shield.get_or_load("k", lambda: 2) for _ in range(3)] == [2] * 3
+    shield.clock.advance("61s")
+    assert shield.get_or_load("k", lambda: 3) == 3

@@ -159,14 +159,13 @@ def test_a_read_inside_a_background_loader_takes_no_stale_value(
 def test_a_read_inside_a_loader_skips_the_local_tier(start: Start, redis: Standalone) -> None:
     app = start(local_size=10, local_ttl="1h")
     for key in "abc":
-        redis("SET", key, '"old"')
-        assert app.get(key).value == "old"
-        redis("SET", key, '"new"')
-        assert app.get(key).value == "old"
+        redis("CACHE.SETJ", key, 1, "1h", "STALE", 0)
+        assert app.copy(key) == 1
     app.get("outer")
-    outer = app.next_load()
-    assert (outer.get("a").value, outer.peek("b").value) == ("new", "new")
-    assert app.get_many(["c"], load=outer.id).value == {"c": "new"}
+    outer, before = app.next_load(), app.events["local_hit"]
+    assert (outer.get("a").value, outer.peek("b").value) == (1, 1)
+    assert app.get_many(["c"], load=outer.id).value == {"c": 1}
+    assert app.events["local_hit"] == before
 
 
 def test_a_read_inside_a_loader_has_no_fallback(start: Start, redis: Standalone) -> None:

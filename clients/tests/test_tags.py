@@ -54,8 +54,17 @@ def test_each_value_of_a_batch_has_its_own_tags(app: App, redis: Standalone) -> 
     assert app.invalidate_tags(["b"]).value is None
     assert states(redis, KEYS) == ["hit", "miss", "hit"]
     assert app.invalidate_tags(["all"]).value is None
-    # The function raised on the absent key, so that entry has no tags.
-    assert states(redis, [*KEYS, "absent"]) == ["miss"] * 3 + ["null"]
+    # The function raised on the absent key, and an entry with no tags could never be ended.
+    assert states(redis, [*KEYS, "absent"]) == ["miss"] * 4
+    assert app.get("another", returns=None, tags=member("tags")).value is None
+    assert len([line for line in app.logs if "absent" in line or "another" in line]) == 1
+
+
+@cluster
+def test_a_client_of_one_node_is_refused(start: Start, redis: Cluster) -> None:
+    app = start(client={"kind": "standalone"})
+    call = app.invalidate_tags(["x"])
+    assert (call.names("cluster client"), call.names("retried")) == (True, False), call.answer
 
 
 @standalone
@@ -103,10 +112,9 @@ def test_the_prefix_goes_before_tags(start: Start, redis: Standalone) -> None:
 
 
 @standalone
-def test_it_empties_the_local_tier(start: Start) -> None:
+def test_it_ends_local_copies(start: Start) -> None:
     app = start(local_size=10, local_ttl="1h", tags=["x"])
-    assert [app.get("k", returns=1).value for _ in range(3)] == [1] * 3
-    assert app.events["local_hit"]
+    assert app.copy("k", returns=1) == 1
     assert app.invalidate_tags(["x"]).value is None
     assert app.get("k", returns=2).value == 2
 

@@ -78,10 +78,9 @@ def test_a_call_that_meets_a_second_one_loads_for_itself(start: Start, redis: St
 
 def test_a_local_copy_is_dropped(start: Start, redis: Standalone) -> None:
     app = start(local_size=10, local_ttl="1h")
-    redis("SET", "k", "v1:old")
-    assert app.get("k", codec="v1").value == "old"
-    redis("SET", "k", "v2:new")
-    assert (app.get("k", codec="v2").value, app.loads) == ("new", [])
+    assert app.copy("k", codec="v1", returns="old") == "old"
+    assert app.get("k", codec="v2", returns="new").value == "new"
+    assert app.copy("k", codec="v2") == "new"
 
 
 def test_get_takes_it_for_a_miss(app: App, redis: Standalone) -> None:

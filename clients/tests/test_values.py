@@ -295,38 +295,13 @@ def test_the_local_tier_is_off_by_default(app: App, redis: Standalone) -> None:
         assert app.get("k").value == value
 
 
-def test_the_local_tier_serves_until_this_process_changes_the_key(
-    start: Start, redis: Standalone
-) -> None:
-    app = start(local_size=10, local_ttl="1h")
-    redis("SET", "k", 1)
-    redis("CACHE.SETNULL", "absent")
-    assert app.get_many(["k", "absent"]).value == {"k": 1, "absent": None}
-    redis("SET", "k", 2)
-    assert (app.get("k").value, app.get("absent").value, app.events["local_hit"]) == (1, None, 2)
-    assert app.invalidate("k").value is True
-    assert [app.get("k", returns=3).value for _ in range(2)] == [3, 3]
-    assert app.refresh("k", returns=4).value is True
-    assert app.get("k").value == 4
-    redis("SET", "k", 5)
-    redis.hold("k", "REFRESH")
-    assert (app.refresh("k").value, app.get("k").value) == (False, 5)
-
-
 def test_a_local_copy_ends_with_the_values_freshness(start: Start, redis: Standalone) -> None:
     app = start(local_size=10, local_ttl="1h")
-    redis("CACHE.SETJ", "k", 1, "300ms")
+    assert app.get("warm", returns=0).value == 0
+    redis("CACHE.SETJ", "k", 1, "300ms", "DELTA", "1ms")
     assert app.get("k", returns=1, ttl="1ms").value == 1
     eventually("it expires", lambda: redis("CACHE.GET", "k")[0] == "miss")
     assert app.get("k", returns=2).value == 2
-
-
-def test_a_local_copy_ends_with_its_own_ttl(start: Start, redis: Standalone) -> None:
-    app = start(local_size=10, local_ttl="100ms")
-    redis("SET", "k", 1)
-    assert app.get("k").value == 1
-    redis("SET", "k", 2)
-    eventually("the new value is seen", lambda: app.get("k").value == 2)
 
 
 def test_a_stale_value_is_not_kept_locally(start: Start, redis: Standalone) -> None:

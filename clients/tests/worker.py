@@ -317,6 +317,9 @@ def start(call: Message) -> None:
 def obey(order: Message) -> None:
     if "load" in order:
         inboxes[order["load"]][1].put_nowait(order)
+    elif order["op"] == "together":
+        for call in order["calls"]:
+            start(call)
     elif order["op"] != "cancel":
         start(order)
     elif ASYNC:

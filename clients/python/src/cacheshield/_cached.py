@@ -10,6 +10,7 @@ from ._engine import Engine
 from ._keys import item_template, key_template, tag_template
 from ._options import Guard
 from ._policy import Policy
+from ._tags import refuse_function_of_arguments
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -121,6 +122,8 @@ def decorate(
 
 def _with_tags(policy: Policy, function: Callable[..., Any]) -> _PolicyOf:
     """The policy for each call's arguments, since each tag in a list is a template too."""
+    if callable(policy.tags):
+        refuse_function_of_arguments(policy.tags, function)
     if callable(policy.tags) or not policy.tags:
         return lambda args, kwargs: policy
     templates = [tag_template(tag, function) for tag in policy.tags]

@@ -1,6 +1,7 @@
 """Checks of users' input. Each returns what it was given, and its error names the input."""
 
-from collections.abc import Collection, Iterable
+import inspect
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,6 +29,18 @@ def function(name: str, value: T) -> T:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}")
     return value
+
+
+def ask(name: str, function: Callable[..., T], *arguments: object) -> T:
+    """The answer of a function that the user gave as an option."""
+    try:
+        answer = function(*arguments)
+    except Exception as error:
+        raise ValueError(f"the {name} raised {error!r}") from error
+    if inspect.iscoroutine(answer):
+        answer.close()
+        raise TypeError(f"the {name} must not be async")
+    return answer
 
 
 def distinct_keys(keys: Iterable[str]) -> list[str]:

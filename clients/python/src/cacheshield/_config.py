@@ -38,5 +38,6 @@ class Config:
             raise ValueError("local_decoded needs local_size, which turns the local tier on")
         on_event = hook("on_event")
         self.reports = on_event is not None
-        self.report = Reporter(on_event).report
+        reporter = Reporter(on_event)
+        self.report, self.warn = reporter.report, reporter.warn
         self.policies = Policies(rest)

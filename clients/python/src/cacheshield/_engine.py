@@ -20,6 +20,7 @@ from ._policy import Policy
 from ._reading import Reading, backing_off
 from ._runtime import Runtime
 from ._store import Invalidation, Store
+from ._tags import warn_of_templates
 from ._turns import Turn
 
 _Result = Coroutine[Any, Any, Any]
@@ -44,6 +45,7 @@ class Engine:
         self._cache = cache
         self._local = local
         self._report = config.report
+        self._warn = config.warn
         self._reports = config.reports
         self._invalidations = Invalidations(
             store, local, runtime, clock, config.pending_invalidations
@@ -93,7 +95,8 @@ class Engine:
         policy, keys = self.policy(options), [checks.text("a key", key)]
         if value is not None:
             policy.require_ttl()
-        loaded, began = prepare(policy._replace(store_if=None), value), self._clock()
+        loaded = prepare(policy._replace(store_if=None), key, value, self._warn)
+        began = self._clock()
         if not loaded.wanted:
             await self._invalidations.send(keys, Invalidation())
             return
@@ -147,6 +150,7 @@ class Engine:
     ) -> None:
         request = _invalidation(stale, hold)
         if distinct := checks.distinct_tags("tags", tags):
+            warn_of_templates(distinct, self._warn)
             await self._invalidations.send_tags(distinct, request)
 
     async def close(self) -> None:

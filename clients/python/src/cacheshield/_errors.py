@@ -17,6 +17,10 @@ class LimitFullError(ShieldError):
     """The limit on concurrent loads has no room for this one before the call's `timeout`."""
 
 
+class OneShardError(ShieldError):
+    """A client that isn't a cluster's was asked to invalidate tags on a node of a cluster."""
+
+
 class UnavailableError(ShieldError):
     """Redis could not carry out a command that has no fallback, such as an invalidation."""
 

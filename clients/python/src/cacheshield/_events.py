@@ -22,6 +22,9 @@ EventName = Literal[
 
 log = logging.getLogger("cacheshield")
 
+Warn = Callable[[str, str], None]
+"""Logs a message, unless one on the same topic has been logged."""
+
 
 class Event(NamedTuple):
     """One thing that happened to one key."""
@@ -36,6 +39,12 @@ class Reporter:
 
     def __init__(self, hook: Callable[[Event], object] | None) -> None:
         self._hook = hook
+        self._topics: set[str] = set()
+
+    def warn(self, topic: str, message: str) -> None:
+        if topic not in self._topics:
+            self._topics.add(topic)
+            log.warning("%s", message)
 
     def report(self, name: EventName, key: str, error: BaseException | None = None) -> None:
         if self._hook is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ._call import Clock
-from ._errors import UnavailableError
+from ._errors import OneShardError, UnavailableError
 from ._events import log
 from ._local import LocalTier
 from ._runtime import Flag, Runtime, Worker
@@ -189,7 +189,8 @@ class Invalidations:
                     groups += tags[:half], tags[half:]
                 else:
                     self._log_refusal(tags[0], error)
-                    self._settle(group, None if forbidden else reached)
+                    hopeless = forbidden or isinstance(error, OneShardError)
+                    self._settle(group, None if hopeless else reached)
             else:
                 self._settle(group, None)
 

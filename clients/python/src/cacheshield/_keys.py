@@ -96,13 +96,17 @@ def _unused_before_a_field(
     return [(at, name) for at, name in enumerate(names[:last]) if name not in used]
 
 
-def item_template(template: str, function: Callable[..., Any]) -> Callable[..., str | bytes | int]:
+def item_template(
+    template: str,
+    function: Callable[..., Any],
+    plain: Callable[[Any], str | bytes | int] | None = None,
+) -> Callable[..., str | bytes | int]:
     """Compiles a guard's template. Nothing is escaped, as the item must match what was added."""
     head, fields = _parse(template)
     signature = inspect.signature(function)
     check, parts = _call_check(signature), []
     for field in fields:
-        write: Callable[[Any], str | bytes | int] = _writer(template, field) or item_of
+        write: Callable[[Any], str | bytes | int] = _writer(template, field) or plain or item_of
         parts.append((_reader(template, field, signature, write), field.after))
     bare = not head and len(fields) == 1 and not fields[0].after
 
@@ -122,14 +126,33 @@ def item_template(template: str, function: Callable[..., Any]) -> Callable[..., 
 
 def tag_template(template: str, function: Callable[..., Any]) -> Callable[..., str]:
     """Compiles a tag's template. Nothing is escaped, as the tag must match what is invalidated."""
-    item = item_template(template, function)
+    if "${" in template:
+        raise ValueError(f"the tag {template!r} would keep its '$': a field is written as {{id}}")
+    item = item_template(template, function, _tag_field)
 
     def tag(*args: Any, **kwargs: Any) -> str:
         if isinstance(text := item(*args, **kwargs), bytes):
-            raise TypeError(f"the tag {template!r} takes no bytes and no lone surrogates")
+            raise TypeError(f"the tag {template!r} takes no lone surrogates")
         return str(text)
 
     return tag
+
+
+def _tag_field(value: object) -> str | bytes | int:
+    """It must be what an f-string gives, since that is how the tag will be invalidated."""
+    if isinstance(value, Enum):
+        if format(value) != format(value.value):
+            raise TypeError(
+                f"an f-string writes this enum as {format(value)!r} and not as its value, so add"
+                " .value to the field, and where the tag is invalidated"
+            )
+        return _tag_field(value.value)
+    if isinstance(value, bool) or not isinstance(value, (str, Integral, *_IDS)):
+        raise TypeError(
+            "a tag's field is an id, such as a str, an int or a UUID,"
+            f" not a value of type {type(value).__name__}"
+        )
+    return item_of(value)
 
 
 def item_of(value: object) -> str | bytes | int:
@@ -149,7 +172,7 @@ def item_of(value: object) -> str | bytes | int:
     if isinstance(value, _IDS):
         return item_of(str(value))
     raise TypeError(
-        "a tag's field or a filter's item is an id, such as a str, bytes, an int or a UUID,"
+        "a filter's item is an id, such as a str, bytes, an int or a UUID,"
         f" not a value of type {type(value).__name__}"
     )
 

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 from ._call import Call
 from ._codec import round_trip
 from ._config import Config
+from ._events import Warn
 from ._local import LocalTier
-from ._policy import Life, Policy
+from ._policy import Policy
 from ._runtime import Interrupted, Runtime
 from ._store import Fill, Store
+from ._tags import tags_of
 
 
 class Loaded(NamedTuple):
@@ -19,22 +21,18 @@ class Loaded(NamedTuple):
     """What a hit on `fill` would give."""
     fill: Fill
     wanted: bool = True
-    """False if `store_if` turned it down, or its ttl is over already."""
+    """False if `store_if` turned it down, its ttl is over already, or its tags are unknown."""
 
 
-def prepare(policy: Policy, value: object) -> Loaded:
+def prepare(policy: Policy, key: str, value: object, warn: Warn) -> Loaded:
     """Raises unless the value can be stored and read back."""
-    if value is None:
-        return _absent(policy) if policy.wants(None) else Loaded(None, Fill(None, Life()), False)
-    data, decoded = round_trip(policy.codec, value)
-    life = policy.life_of(value)
-    if life.ttl == 0 or not policy.wants(value):
-        return Loaded(decoded, Fill(data, life), False)
-    return Loaded(decoded, Fill(data, life, policy.tags_of(value)))
-
-
-def _absent(policy: Policy) -> Loaded:
-    return Loaded(None, Fill(None, policy.null_life, policy.tags_of(None)))
+    data, decoded, life = None, None, policy.null_life
+    if value is not None:
+        (data, decoded), life = round_trip(policy.codec, value), policy.life_of(value)
+    tags = None
+    if life.ttl != 0 and policy.wants(value):
+        tags = tags_of(policy.tags, key, value, warn) if policy.tags else ()
+    return Loaded(decoded, Fill(data, life, tags or ()), tags is not None)
 
 
 class Loading:
@@ -46,13 +44,15 @@ class Loading:
         self._local = local
         self._runtime = runtime
         self._report = config.report
+        self._warn = config.warn
 
     async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
         """Loads and fills keys whose grants the call holds. None of these grants outlasts it."""
         try:
             loaded: dict[str, Loaded] = {}
             if call.policy.guard is not None and (rejected := await self._rejected(call, keys)):
-                loaded = dict.fromkeys(rejected, _absent(call.policy))
+                policy = call.policy._replace(store_if=None)
+                loaded = {key: prepare(policy, key, None, self._warn) for key in rejected}
                 await self._fill(call, loaded)
             if wanted := [key for key in keys if key not in loaded]:
                 loaded |= (found := await self._run_with_lease(call, wanted))
@@ -81,7 +81,7 @@ class Loading:
         policy = call.policy
         try:
             values = await (self._values if call.around is None else self._wrapped)(call, keys)
-            return {key: prepare(policy, values.get(key)) for key in keys}
+            return {key: prepare(policy, key, values.get(key), self._warn) for key in keys}
         except Exception as error:
             for key in keys:
                 self._report("load_failed", key, error)

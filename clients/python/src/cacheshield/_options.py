@@ -13,6 +13,7 @@ Item = str | bytes | int | UUID
 """An id in a guard's filter."""
 
 Missing = type[Exception] | Sequence[type[Exception]] | Callable[[Exception], bool]
+TagsFunction = Callable[[Any], Iterable[str] | None] | Callable[[Any, str], Iterable[str] | None]
 Around = Callable[[], AbstractContextManager[object] | AbstractAsyncContextManager[object]]
 
 
@@ -51,7 +52,7 @@ class SetOptions(_Common, total=False):
     delta: Duration | None
     null_ttl: Duration | None
     null_jitter: Duration | None
-    tags: Collection[str] | Callable[[Any], Iterable[str] | None] | None
+    tags: Collection[str] | TagsFunction | None
 
 
 class LoadOptions(GetOptions, SetOptions, total=False):

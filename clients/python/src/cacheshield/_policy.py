@@ -4,10 +4,9 @@ Fill options are checked here although the server checks them too: it would refu
 the load, and every call would then reach the origin.
 """
 
-import inspect
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,12 +15,12 @@ from ._codec import JSON, Codec
 from ._durations import LONGEST, LONGEST_LEASE, MILLISECOND, Duration, lifetime, seconds
 from ._keys import item_of
 from ._options import Guard, Limit, Options
+from ._tags import Tags, tags_option
 
 T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 _LONGEST_LIMIT_NAME = 128
-_MOST_TAGS = 1024
 _PERCENT = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*%\s*")
 
 
@@ -67,30 +66,22 @@ class Policy(NamedTuple):
     ttl_of: Callable[[Any], Duration] | None = None
     store_if: Callable[[Any], object] | None = None
     missing: Callable[[Exception], bool] | None = None
-    tags: tuple[str, ...] | Callable[[Any], object] = ()
-
-    def tags_of(self, value: object) -> tuple[str, ...]:
-        if not callable(function := self.tags):
-            return function
-        try:
-            tags = _ask("tags", lambda value: _drained(function(value)), value)
-        except ValueError:
-            # A function that was written for values has no tags for absence.
-            if value is None:
-                return ()
-            raise
-        return () if tags is None and value is None else _tag_list("the result of tags", tags)
+    tags: Tags = ()
 
     def life_of(self, value: object) -> Life:
         """Its ttl is 0 if the value has expired already."""
         if self.ttl_of is None:
             return self.life
-        ttl = lifetime("the result of ttl", _ask("ttl", self.ttl_of, value), -math.inf)
+        ttl = lifetime(
+            "the result of ttl", checks.ask("ttl function", self.ttl_of, value), -math.inf
+        )
         return self.life._replace(ttl=ttl if ttl >= MILLISECOND else 0)
 
     def wants(self, value: object) -> bool:
         try:
-            return self.store_if is None or bool(_ask("store_if", self.store_if, value))
+            return self.store_if is None or bool(
+                checks.ask("store_if function", self.store_if, value)
+            )
         except ValueError:
             # A test that was written for values has no opinion of absence.
             if value is None:
@@ -98,27 +89,13 @@ class Policy(NamedTuple):
             raise
 
     def means_missing(self, error: Exception) -> bool:
-        return self.missing is not None and bool(_ask("missing", self.missing, error))
+        return self.missing is not None and bool(
+            checks.ask("missing function", self.missing, error)
+        )
 
     def require_ttl(self) -> None:
         if self.life.ttl is None and self.ttl_of is None:
             raise TypeError("ttl is required, on the call or on the shield")
-
-
-def _ask(name: str, function: Callable[[Any], T], value: object) -> T:
-    try:
-        answer = function(value)
-    except Exception as error:
-        raise ValueError(f"the {name} function raised {error!r}") from error
-    if inspect.iscoroutine(answer):
-        answer.close()
-        raise TypeError(f"the {name} function must not be async")
-    return answer
-
-
-def _drained(result: object) -> object:
-    """A generator raises only when it is read."""
-    return list(result) if isinstance(result, Iterator) else result
 
 
 class Policies:
@@ -253,23 +230,11 @@ def _missing(value: Any) -> Callable[[Exception], bool] | None:
     return lambda error: isinstance(error, kinds)
 
 
-def _tag_list(name: str, value: object) -> tuple[str, ...]:
-    if len(tags := checks.distinct_tags(name, value)) > _MOST_TAGS:
-        raise ValueError(f"an entry can have at most {_MOST_TAGS} tags, not {len(tags)}")
-    return tags
-
-
-def _tags(value: object) -> object:
-    if value is None:
-        return ()
-    return value if callable(value) else _tag_list("tags", value)
-
-
 _OBJECTS: dict[str, Callable[[Any], Any]] = {
     "codec": _codec,
     "guard": _guard,
     "missing": _missing,
-    "tags": _tags,
+    "tags": tags_option,
     "store_if": lambda value: None if value is None else checks.function("store_if", value),
 }
 _OBJECT_NAMES = frozenset(_OBJECTS)

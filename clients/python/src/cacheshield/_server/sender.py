@@ -5,7 +5,7 @@ from typing import Any
 
 from .._call import Clock
 from .._config import Config
-from .._errors import ShieldTimeoutError, UnavailableError
+from .._errors import OneShardError, ShieldTimeoutError, UnavailableError
 from .._events import log
 from .._link import Args, Command, Crowded, Late, Link, Outage, Unwritable, explain
 from .breaker import Breaker
@@ -72,7 +72,13 @@ class Sender:
         Their events have `name` for a key.
         """
         if not self._link.is_cluster:
-            return [await self.send((self._prefix + name, args)) for args in commands][-1:]
+            answers = [await self.send((self._prefix + name, args)) for args in commands]
+            if answers[-1][1]:
+                raise OneShardError(
+                    "the server is one of several primaries of a cluster, so the tags were"
+                    " invalidated on it alone: give the shield a cluster client"
+                )
+            return answers[-1:]
         try:
             return await self._link.send_everywhere(commands, reached)
         except Exception as error:
