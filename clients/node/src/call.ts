@@ -75,7 +75,6 @@ export const DOWN = replyOf("down");
 /** Every token that a call receives is in `grants` until it is filled with or released. */
 export class Call {
   readonly began = tick();
-  readonly grants = new Map<string, Grant>();
   deadline: number;
   /** The loader that made this call. */
   outer: Load | undefined;
@@ -87,6 +86,7 @@ export class Call {
   turn: Semaphore | undefined;
   /** Its latest loader, which may outlast it. */
   #loading: Promise<unknown> | undefined;
+  #grants: Map<string, Grant> | undefined;
 
   constructor(
     readonly keyspace: Keyspace,
@@ -107,6 +107,12 @@ export class Call {
     const { limit } = policy;
     this.turn = limit && this.#holderOf(limit.name)?.turn;
     this.limit = this.turn ? undefined : limit;
+  }
+
+  /** Made on demand, since a hit has none. */
+  get grants(): Map<string, Grant> {
+    this.#grants ??= new Map();
+    return this.#grants;
   }
 
   #holderOf(name: string): Load | undefined {
@@ -160,8 +166,10 @@ export class Call {
     return state === "stale" && reserve > 0 && ms >= 0 && ms <= reserve;
   }
 
-  decode(data: Buffer | null): unknown {
-    return data && this.policy.codec.decode(data);
+  decode(data: Buffer | string | null): unknown {
+    return data === null
+      ? null
+      : this.policy.codec.decode(typeof data === "string" ? Buffer.from(data) : data);
   }
 
   /** Puts the reply's token, if it has one, on record. */

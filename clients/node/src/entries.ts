@@ -1,7 +1,7 @@
 // From a value to what is stored, and to what its caller gets.
 
 import { inspect, types } from "node:util";
-import type { Codec } from "./codec.js";
+import { type Codec, json } from "./codec.js";
 import { lifetime } from "./durations.js";
 import { messageOf, quoted } from "./errors.js";
 import { type Config, flag, type Policy, tagList } from "./policy.js";
@@ -11,7 +11,7 @@ import { refuseMistaken } from "./tags.js";
 const RESULT = "the result of tags";
 
 export interface Encoded {
-  data: Buffer | null;
+  data: Buffer | string | null;
   /** What a hit would give. */
   value: unknown;
 }
@@ -19,6 +19,8 @@ export interface Encoded {
 export function encode(codec: Codec, key: string, value: unknown): Encoded {
   if (value === null || value === undefined) return { data: null, value: null };
   const encoded: unknown = codec.encode(value);
+  // The clients write text faster than bytes, and JSON always reads its own.
+  if (codec === json) return { data: encoded as string, value: JSON.parse(encoded as string) };
   if (typeof encoded !== "string" && !types.isUint8Array(encoded)) {
     throw new TypeError(`a codec encodes to a string or bytes, not ${inspect(encoded)}`);
   }
@@ -37,7 +39,7 @@ export function entryOf(
   policy: Policy,
   key: string,
   value: unknown,
-  data: Buffer | null,
+  data: Buffer | string | null,
 ): Entry | undefined {
   if (!data) return negativeEntry(config, policy, key);
   const { ttl, tags: given } = policy;

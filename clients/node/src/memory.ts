@@ -83,7 +83,8 @@ export class MemoryStore extends Store {
       staleAt + (entry.data ? policy.stale : 0),
       ...holds.map((hold = now) => (hold > now ? hold : Infinity)),
     );
-    const { data, tags } = entry;
+    const { tags } = entry;
+    const data = entry.data === null ? null : Buffer.from(entry.data);
     this.#stored.set(key, { data, tags, staleAt: Math.min(staleAt, goneAt), goneAt });
     this.#tokens.delete(key);
   }

@@ -23,7 +23,7 @@ export class Run {
   readonly loaded: Promise<Loaded>;
   /** Whether the loader took its signal. If so, what it returns after an abort may be partial. */
   listens = false;
-  readonly #controller = new AbortController();
+  #controller: AbortController | undefined;
   #failed = false;
 
   constructor(
@@ -40,28 +40,34 @@ export class Run {
 
   /** Whether the call ended first. */
   get abandoned(): boolean {
-    return this.#controller.signal.aborted;
+    return this.#controller?.signal.aborted ?? false;
   }
 
   /** Aborts the loader's signal if the call ends first. */
   async result(): Promise<Loaded> {
     const { call } = this;
     const loaded = await within(this.loaded, call.remaining(), call.signal).catch((error) => {
-      if (call.signal?.aborted) this.#controller.abort(error);
+      if (call.signal?.aborted) this.#control().abort(error);
       throw error;
     });
     if (loaded !== LATE) return loaded;
     const error = call.expired(this.keys[0]);
     this.#fail(error);
-    this.#controller.abort(error);
+    this.#control().abort(error);
     throw error;
+  }
+
+  /** Made on demand, since most loaders never take their signal. */
+  #control(): AbortController {
+    this.#controller ??= new AbortController();
+    return this.#controller;
   }
 
   async #find(): Promise<Values> {
     const { call, keys } = this;
     const listen = () => {
       this.listens = true;
-      return this.#controller.signal;
+      return this.#control().signal;
     };
     const context: LoadContext = {
       get signal() {
@@ -85,7 +91,8 @@ export class Run {
       const value = found.get(key);
       const encoded = encode(policy.codec, key, value);
       if (!this.leased || !isWorthStoring(policy, value)) return encoded;
-      return { ...encoded, entry: entryOf(this.config, policy, key, value, encoded.data) };
+      const { data } = encoded;
+      return { data, value: encoded.value, entry: entryOf(this.config, policy, key, value, data) };
     };
     return new Map(this.keys.map((key) => [key, prepare(key)]));
   }

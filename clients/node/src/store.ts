@@ -8,8 +8,10 @@ export interface Clock {
   now(): number;
 }
 
-/** What is stored: a value with its ttl in milliseconds, or a negative entry. */
-export type Entry = ({ data: Buffer; ttl: number } | { data: null }) & { tags: readonly string[] };
+/** What is stored: a value, which is never empty text, with its ttl in milliseconds, or a negative entry. */
+export type Entry = ({ data: Buffer | string; ttl: number } | { data: null }) & {
+  tags: readonly string[];
+};
 
 /** Why a lease ends unfilled: its load failed, or the result can't be cached. */
 export type Ending = "backoff" | "pass";

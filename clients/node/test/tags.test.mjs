@@ -9,7 +9,9 @@ for (const make of [real, fake]) {
     await shield.set("page", 1, { tags: ["p:1"] });
     await shield.getOrLoad("absent", () => null, { tags: ["p:1"] });
     const rows = () => ({ a: [1, 2], b: [2] });
-    await shield.getMany(["a", "b", "c"], rows, { tags: (ids) => (ids ?? []).map((id) => `p:${id}`) });
+    await shield.getMany(["a", "b", "c"], rows, {
+      tags: (ids) => (ids ?? []).map((id) => `p:${id}`),
+    });
     const all = () => Promise.all(["page", "absent", "a", "b", "c"].map((key) => shield.get(key)));
     assert.deepEqual(await all(), [1, null, [1, 2], [2], null]);
     await shield.invalidateTags([...Array.from({ length: 10_000 }, (_, n) => `x${n}`), "p:1"]);

@@ -215,6 +215,7 @@ for await (const line of createInterface({ input: process.stdin })) {
   const order = parse(line);
   if ("load" in order) loads.get(order.load).obey(order);
   else if (order.op === "cancel") aborts.get(order.call).abort(new Cancelled());
+  else if (order.op === "together") order.calls.forEach(run);
   else run(order);
   if (order.then_block) {
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, order.then_block * 1000);

@@ -35,6 +35,8 @@ export interface Driver {
   readonly endEvent: string;
   /** The event by which it says that it may have gone over to another primary. */
   readonly switchEvent: string;
+  /** Whether the client itself holds a turn's commands back, to write them when the turn ends. */
+  readonly pipelines: boolean;
   /** The client's `keyPrefix`. Neither library applies it to a module's commands. */
   readonly prefix: Arg | undefined;
   /** The primary of a slot. Only a cluster has this. */
@@ -50,8 +52,6 @@ export interface Driver {
   isConnected(key: Arg): boolean;
   /** Sends through the user's client, to the key's primary. Bulk strings come back as Buffers. */
   send(key: Arg, command: Command): Promise<unknown>;
-  /** Runs `work` as late as it can without delaying what it sends past this turn of the event loop. */
-  defer(work: () => void): void;
   /** Runs each, and puts what they send on one connection in one write. */
   together(sends: (() => void)[]): void;
   /**

@@ -2,7 +2,6 @@
 
 import { addAbortListener, type EventEmitter } from "node:events";
 import type { Socket } from "node:net";
-import { setImmediate } from "node:timers";
 import slotOf from "cluster-key-slot";
 import { messageOf } from "../errors.js";
 import { type Address, type Arg, type Command, type Driver, ignore, type Wire } from "./driver.js";
@@ -56,7 +55,7 @@ export function ioredis(client: IoClient): Driver {
     client,
     endEvent: "end",
     switchEvent: "ready",
-    defer: setImmediate,
+    pipelines: false,
     together(sends) {
       const streams = new Set<Socket>();
       corked = streams;

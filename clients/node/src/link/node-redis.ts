@@ -61,8 +61,7 @@ export function nodeRedis(client: NodeRedisClient): Driver {
     client,
     endEvent: "end",
     switchEvent: "getSentinelNode" in client ? "topology-change" : "ready",
-    // The client gathers a turn's commands itself, and would hold later ones for another turn.
-    defer: (work) => process.nextTick(work),
+    pipelines: true,
     together(sends) {
       for (const send of sends) send();
     },

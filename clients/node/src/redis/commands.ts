@@ -59,7 +59,7 @@ export const get = (key: Arg, fresh: boolean): Command =>
   fresh ? ["CACHE.GET", key, "FRESH"] : ["CACHE.GET", key];
 
 export function fill(key: Arg, entry: Entry, policy: Policy, tags: Arg[], token?: Buffer): Command {
-  const fence: Arg[] = token ? ["TOKEN", token] : [];
+  const fence: Arg[] = token ? ["TOKEN", token.toString()] : [];
   if (tags.length > 0) fence.push("TAGS", `${tags.length}`, ...tags);
   if (!entry.data) {
     const ttl = policy.nullTtl === undefined ? [] : [span(policy.nullTtl)];
@@ -157,6 +157,7 @@ export const isNoSuchInbox = (error: unknown) => messageOf(error).startsWith("ER
 
 /** An error, or no answer at all, is `down`. */
 export function parseReply(fields: unknown): Reply {
+  if (Buffer.isBuffer(fields)) return replyOf("hit", fields);
   if (!Array.isArray(fields)) return DOWN;
   const [name, data, token, ms] = fields;
   // Decoding a Buffer costs more than the rest of a hit's parsing, and only one state has an "h".

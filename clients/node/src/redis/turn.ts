@@ -1,18 +1,36 @@
+import { setImmediate } from "node:timers";
 import type { Driver } from "../link/driver.js";
 
-/** Holds sends back until the end of the event loop's turn, so that they leave in one write. */
+/**
+ * Gathers the sends of one turn of the event loop into one write.
+ *
+ * With nothing under way they leave as soon as their callback has ended, so a lone call isn't delayed.
+ * Otherwise they wait for the turn's other callbacks, unless the client will do that itself.
+ */
 export class Turn {
   #sends: (() => void)[] = [];
+  #underWay = 0;
 
   constructor(private readonly driver: Driver) {}
 
   /** Settles as `send` does, which must not throw. */
   atEnd<T>(send: () => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
-      const run = () => void send().then(resolve, reject);
-      if (this.#sends.push(run) === 1) this.driver.defer(this.#end);
+      const run = () => {
+        this.#underWay++;
+        const answer = send();
+        answer.then(this.#settled, this.#settled);
+        answer.then(resolve, reject);
+      };
+      if (this.#sends.push(run) > 1) return;
+      if (this.#underWay === 0 || this.driver.pipelines) process.nextTick(this.#end);
+      else setImmediate(this.#end);
     });
   }
+
+  readonly #settled = (): void => {
+    this.#underWay--;
+  };
 
   readonly #end = (): void => {
     const sends = this.#sends;
