@@ -74,7 +74,7 @@ class Engine:
         return value
 
     def get_or_load(self, key: str, loader: Callable[[], Any], policy: Policy) -> _Result:
-        return self._reading.one(self._begin([key], loader, policy), key)
+        return self._reading.one(self._begin((checks.text("a key", key),), loader, policy), key)
 
     async def get_many(
         self, keys: Iterable[str], loader: Callable[[list[str]], Any], policy: Policy
@@ -113,7 +113,7 @@ class Engine:
             self._local.forget(keys)
 
     async def refresh(self, key: str, loader: Callable[[], Any], policy: Policy) -> bool:
-        call = self._begin([key], loader, policy._replace(guard=None))
+        call = self._begin([checks.text("a key", key)], loader, policy._replace(guard=None))
         call.read = call.read._replace(refresh=True)
         if call.place is None:
             return await self._refresh(call, key)
@@ -160,15 +160,14 @@ class Engine:
         await self.store.close()
 
     def _begin(
-        self, keys: list[str], loader: Callable[..., Any], policy: Policy, batch: bool = False
+        self, keys: Iterable[str], loader: Callable[..., Any], policy: Policy, batch: bool = False
     ) -> Call:
         policy.require_ttl()
         if self.builder.kept:
             self.builder.resume()
         call = Call(policy, checks.function("the loader", loader), self._clock, batch)
-        for key in keys:
-            checks.text("a key", key)
-            if call.outer is not None:
+        if call.outer is not None:
+            for key in keys:
                 call.refuse_recursion(self._cache, key)
         return call
 

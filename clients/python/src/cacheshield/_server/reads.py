@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .._call import BUSY, DOWN, FULL, NOINBOX, PENDING, Call, Grant, Reply
+from .._call import BUSY, DOWN, FULL, HIT, NOINBOX, PENDING, Call, Grant, Reply
 from .._errors import UnavailableError
 from .._link import Args, Command, Link
 from .._runtime import Runtime
@@ -170,6 +170,9 @@ class Reads:
 
     def _accept(self, call: Call, inbox: Inbox, key: str, fields: Sequence[Any]) -> Reply:
         """Records what a reply does to the call's tickets and grants."""
+        if type(fields) is bytes:
+            inbox.tickets.forget(call.tickets.pop(key, -1))
+            return Reply(HIT, fields)
         if len(fields) > 4:
             if fields[5] is None:
                 inbox.missed_by(call, key)
