@@ -44,4 +44,5 @@ pub enum Cause {
     Lease,
     Release,
     Invalidate,
+    Edit,
 }

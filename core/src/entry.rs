@@ -87,6 +87,10 @@ impl Header {
 }
 
 impl Content {
+    pub fn is_fresh(&self, now: Instant) -> bool {
+        matches!(*self, Self::Value { fresh_until, .. } if now < fresh_until)
+    }
+
     #[inline]
     pub fn end(&self) -> Instant {
         match *self {

@@ -54,6 +54,10 @@ pub enum Error {
     TooFewKeys(usize),
     #[error("ERR count is {0}, but fewer tags follow")]
     TooFewTags(usize),
+    #[error("ERR value is not an integer or out of range")]
+    NotAnInteger,
+    #[error("ERR increment or decrement would overflow")]
+    Overflow,
     #[error("ERR no such inbox")]
     NoInbox,
     #[error("ERR this inbox is open on another connection")]

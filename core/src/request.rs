@@ -47,6 +47,8 @@ pub struct Read<'a> {
     pub ticket: Option<Ticket<'a>>,
     /// The caller would keep a copy, and its inbox is to hear when that must end.
     pub keep: bool,
+    /// A hit that has nothing to add is answered as its value alone.
+    pub brief: bool,
 }
 
 impl<'a> Read<'a> {
@@ -120,6 +122,8 @@ pub struct Fill<'a> {
     /// Any text that the client sent as its token.
     pub token: Option<&'a [u8]>,
     pub tags: TagList<'a>,
+    /// Store only if the key has no fresh value.
+    pub if_missing: bool,
 }
 
 /// What the origin answered. The bytes of a value stay with the caller.

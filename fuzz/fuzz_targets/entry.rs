@@ -36,7 +36,7 @@ fn work_on(entry: Entry, expires: Instant) {
     let changes = [
         cache.read(&visit, look, &read, Caller { client: 1, can_block: true }).change,
         cache.invalidate(&visit, &Invalidate { stale: second, hold: second }).change,
-        cache.fill(&visit, &Fill { loaded, jitter: None, token: None, tags: TagList::default() }, 0).change,
+        cache.fill(&visit, &Fill { loaded, jitter: None, token: None, tags: TagList::default(), if_missing: false }, 0).change,
     ];
     for change in changes.into_iter().flatten() {
         if let Write::Entry { header, expires, .. } = change.write {

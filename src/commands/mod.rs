@@ -2,6 +2,7 @@
 
 mod batch;
 mod describe;
+mod edit;
 mod filter;
 mod inbox;
 mod read;

@@ -82,7 +82,7 @@ pub(super) fn try_serve(
         Look::Served(served) => {
             match kept.filter(|_| matches!(stored, Stored::Entry { .. })) {
                 Some(name) => serve_copy(out, key, name, read, &served, now),
-                None => reply::send(lock, out, &served, Some(value)),
+                None => reply::serve(lock, out, &served, value, read.brief),
             }
             Ok(None)
         }
@@ -95,7 +95,7 @@ fn serve_copy(out: Replier, key: &Key, name: KeyRef, read: &Read, served: &Reply
     let (lock, entry) = (key.lock(), entry::decode(key.native::<entry::Entry>().expect("it holds an entry")));
     match with_cache(lock, |cache| cache.keep(name, &entry, read, served, now)) {
         Some(keep) => reply::send_to_keep(lock, out, served, entry.value, keep),
-        None => reply::send(lock, out, served, Some(entry.value)),
+        None => reply::serve(lock, out, served, entry.value, read.brief),
     }
 }
 

@@ -5,7 +5,7 @@
 
 use cacheshield_core::protocol::cache::ReadOption;
 
-use super::{batch, describe, inbox, read, tags, write};
+use super::{batch, describe, edit, inbox, read, tags, write};
 use crate::ffi::{Access, Command, Handler, KeyUse, Param};
 
 pub const READ_KEY: Param = Param::key("key", KeyUse::Read);
@@ -96,6 +96,7 @@ pub const COMMANDS: &[Command] = &[
             DURATION.option("DELTA"),
             TOKEN.option("TOKEN"),
             TAGS,
+            Param::flag("NX"),
         ],
         handler: Handler::new(write::setj),
     },
@@ -107,6 +108,24 @@ pub const COMMANDS: &[Command] = &[
         fast: true,
         params: &[WRITE_KEY, Param::text("ttl").optional(), JITTER, TOKEN.option("TOKEN"), TAGS],
         handler: Handler::new(write::setnull),
+    },
+    Command {
+        name: "CACHE.EXPIRE",
+        summary: "Gives a fresh value a new ttl, with no jitter and no stale window.",
+        complexity: CONSTANT,
+        access: Access::Write,
+        fast: true,
+        params: &[WRITE_KEY, Param::text("ttl")],
+        handler: Handler::new(edit::expire),
+    },
+    Command {
+        name: "CACHE.INCRBY",
+        summary: "Adds to a fresh value that is a whole number, and keeps its ttl and its tags.",
+        complexity: CONSTANT,
+        access: Access::Grow,
+        fast: true,
+        params: &[LOCK_KEY, Param::integer("increment")],
+        handler: Handler::new(edit::incrby),
     },
     Command {
         name: "CACHE.RELEASE",
@@ -202,7 +221,8 @@ pub const fn with_read_options<const N: usize>(first: &[Param]) -> [Param; N] {
             | ReadOption::Refresh
             | ReadOption::Autorelease
             | ReadOption::Queue
-            | ReadOption::Keep => Param::flag(option.word()),
+            | ReadOption::Keep
+            | ReadOption::Brief => Param::flag(option.word()),
             ReadOption::Beta => Param::number("beta"),
             ReadOption::Limit => LIMIT,
             ReadOption::OneLoad => ID,

@@ -73,8 +73,7 @@ fn rewrite_entry(mut key: KeyMut, header: Header, expires: Instant) -> Context {
     if header.content == Content::Marker {
         return write_entry(key, header, expires, Offered::default());
     }
-    let tags = key.native::<Entry>().and_then(|bytes| entry::decode(bytes).tags);
-    let prints = &tags.map(|tags| tags.prints.to_vec()).unwrap_or_default();
+    let prints = &entry::prints(&key);
     let value = entry::value(&mut key);
     let value = (value.len() < KEPT_VALUE).then(|| OwnedString::new(value));
     match value {
@@ -180,6 +179,7 @@ fn event(cause: Cause) -> &'static CStr {
         Cause::Null => c"cache.null",
         Cause::Lease => c"cache.lease",
         Cause::Release => c"cache.release",
+        Cause::Edit => c"cache.edit",
         Cause::Invalidate => c"cache.invalidate",
     }
 }

@@ -7,6 +7,7 @@ use cacheshield_core::codec;
 use cacheshield_core::entry::Stored;
 use cacheshield_core::error::{Error, Result};
 use cacheshield_core::request::KeyRef;
+use cacheshield_core::tags::Print;
 use cacheshield_core::time::Instant;
 
 use super::{alarm, lineage};
@@ -115,6 +116,14 @@ pub fn decode(bytes: &[u8]) -> codec::Entry<'_> {
 /// For an entry that is known to be valid now.
 pub fn stamped<'a>(lock: Lock, entry: codec::Entry<'a>) -> codec::Entry<'a> {
     if entry.tags.is_some() { entry.stamped(with_cache(lock, |cache| cache.stamp())) } else { entry }
+}
+
+/// The tags of the key's entry, if it has any.
+pub fn prints(key: &Key) -> Vec<Print> {
+    key.native::<Entry>()
+        .and_then(|bytes| decode(bytes).tags)
+        .map(|tags| tags.prints.to_vec())
+        .unwrap_or_default()
 }
 
 pub fn inspect(key: &mut Key) -> Result<Stored> {

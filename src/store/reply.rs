@@ -1,6 +1,6 @@
 //! Sends `[state, value, token, ms]`. Every read's reply goes through here, and is counted.
 
-use cacheshield_core::reply::{Keep, Reply};
+use cacheshield_core::reply::{Keep, Reply, State};
 
 use crate::ffi::{Lock, Replier};
 use crate::state::with_cache;
@@ -10,6 +10,17 @@ use crate::state::with_cache;
 pub fn send(lock: Lock, out: Replier, reply: &Reply, value: Option<&[u8]>) {
     out.array(4);
     send_items(lock, out, reply, value);
+}
+
+/// For a read that is served with no lease coming into it.
+#[inline(always)]
+pub fn serve(lock: Lock, out: Replier, reply: &Reply, value: &[u8], brief: bool) {
+    if brief && reply.state == State::Hit {
+        with_cache(lock, |cache| cache.stats.count_read(State::Hit));
+        out.bytes(value);
+    } else {
+        send(lock, out, reply, Some(value));
+    }
 }
 
 /// For a reader who may keep a copy.

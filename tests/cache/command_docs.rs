@@ -5,19 +5,21 @@ use rig::{Reply, Value};
 use crate::support::*;
 
 const READ_OPTIONS: &str =
-    "AUTORELEASE BETA DEADLINE FRESH INBOX KEEP LEASE LIMIT ONELOAD QUEUE REFRESH WAIT";
+    "AUTORELEASE BETA BRIEF DEADLINE FRESH INBOX KEEP LEASE LIMIT ONELOAD QUEUE REFRESH WAIT";
 
 /// A call of each command, its keys, the flags that matter, and every option word that it takes.
-const COMMANDS: [(&str, &str, &str, &str); 10] = [
+const COMMANDS: [(&str, &str, &str, &str); 12] = [
     ("CACHE.GETLOCK k LEASE 1s", "k", "", READ_OPTIONS),
     ("CACHE.XFETCH k", "k", "", READ_OPTIONS),
     ("CACHE.MGETLOCK 2 a b LEASE 1s", "a b", "movablekeys", READ_OPTIONS),
     ("CACHE.GET k FRESH", "k", "readonly", "FRESH"),
-    ("CACHE.SETJ k v 60", "k", "write denyoom", "DELTA JITTER STALE TAGS TOKEN"),
+    ("CACHE.SETJ k v 60", "k", "write denyoom", "DELTA JITTER NX STALE TAGS TOKEN"),
     ("CACHE.SETNULL k", "k", "write denyoom", "JITTER TAGS TOKEN"),
     ("CACHE.RELEASE k token", "k", "write", "BACKOFF PASS"),
     ("CACHE.EXTEND k token 1s", "k", "write", ""),
     ("CACHE.INVALIDATE k", "k", "write", "HOLD IFEQ STALE"),
+    ("CACHE.EXPIRE k 1s", "k", "write", ""),
+    ("CACHE.INCRBY k 1", "k", "write denyoom", ""),
     ("CACHE.INFO k", "k", "readonly", ""),
 ];
 

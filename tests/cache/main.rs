@@ -10,6 +10,7 @@ mod command_docs;
 mod connections;
 mod consistency;
 mod copies;
+mod edits;
 mod empty_cache;
 mod example_config;
 mod fencing;

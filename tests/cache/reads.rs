@@ -197,3 +197,17 @@ fn info_describes_an_entry_and_never_shows_its_token() {
     let _waiters = park_many(&server, 3, "CACHE.GETLOCK cold WAIT 60s");
     assert_eq!(c.detail("cold", "waiters"), 3);
 }
+
+#[test]
+fn a_brief_read_answers_only_a_hit_as_its_value_alone() {
+    let (_server, mut c) = start();
+    c.ok("SET plain v");
+    c.int("CACHE.SETJ entry w 1h STALE 1h");
+    c.int("CACHE.SETNULL negative");
+    assert_eq!(c.text("CACHE.GETLOCK entry BRIEF"), "w");
+    assert_eq!(c.see("CACHE.GETLOCK entry BRIEF REFRESH"), "hit w +token");
+    let batch: Vec<rig::Value> = c.get("CACHE.MGETLOCK 3 plain negative missing BRIEF");
+    assert_eq!(batch[0], rig::Value::BulkString(b"v".to_vec()));
+    assert_eq!(shapes(&batch[1..]), ["null", "miss +token"]);
+    assert_eq!(c.stat("reads_hit"), 3);
+}

@@ -24,6 +24,8 @@ const CALLS: &[&str] = &[
     "CACHE.RELEASE <w> token",
     "CACHE.EXTEND <w> token 1s",
     "CACHE.INVALIDATE <w>",
+    "CACHE.EXPIRE <w> 1s",
+    "CACHE.INCRBY <rw> 1",
     "CACHE.APPLY <w> 1 header value",
     "CACHE.INVALIDATETAGS 1 mine:tag",
     "CACHE.APPLYTAGS 2 record",

@@ -17,6 +17,9 @@ impl Cache {
     /// Answers the freshness given, or zero if nothing is stored. The server holds `negative_entries`.
     pub fn fill(&mut self, visit: &Visit, fill: &Fill, negative_entries: u64) -> Decision<Span> {
         let mut turn = self.turn(visit);
+        if fill.if_missing && turn.header.content.is_fresh(turn.now) {
+            return turn.finish(Span::ZERO);
+        }
         let state = match fill.loaded {
             Loaded::Value { .. } => State::Hit,
             Loaded::Absent { .. } => State::Null,
@@ -80,10 +83,9 @@ impl Cache {
 impl Turn<'_> {
     /// Puts the fill in the header, and returns its freshness. `took` is the time since its grant.
     fn store(&mut self, fill: &Fill, took: Option<Span>, negative_entries: u64) -> Span {
-        let Cache { settings, stats, rng, book, .. } = &mut *self.cache;
+        let last_moment = self.last_moment(&fill.tags.prints);
+        let Cache { settings, stats, rng, .. } = &mut *self.cache;
         let jitter = fill.jitter.unwrap_or(settings.jitter);
-        let hold = if self.header.hold_until > self.now { self.header.hold_until } else { Instant::NEVER };
-        let last_moment = hold.min(book.tags.hold_after(&fill.tags.prints, self.now));
         let longest = self.now.until(last_moment);
         let (freshness, content, cause) = match fill.loaded {
             Loaded::Value { ttl, stale, delta } => {
@@ -111,6 +113,12 @@ impl Turn<'_> {
         freshness
     }
 
+    /// When the first hold ends, of those on the key and on these tags.
+    pub fn last_moment(&self, prints: &[Print]) -> Instant {
+        let hold = if self.header.hold_until > self.now { self.header.hold_until } else { Instant::NEVER };
+        hold.min(self.cache.book.tags.hold_after(prints, self.now))
+    }
+
     /// Whether none of the tags was invalidated since the grant, nor came out of a hold.
     fn tags_allow(&mut self, token: &Token, prints: &[Print]) -> bool {
         if prints.is_empty() {
@@ -122,7 +130,7 @@ impl Turn<'_> {
         standing == Standing::Valid && ledger.hold_after(prints, token.granted_at) > self.now
     }
 
-    fn invalidate_tokens(&mut self) {
+    pub fn invalidate_tokens(&mut self) {
         if let Some(id) = self.lookup.id {
             self.cache.book.invalidate(id);
         }

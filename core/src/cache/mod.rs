@@ -9,6 +9,7 @@
 //! holds an entry. The host is told when an entry goes, so no change to such a key passes unseen.
 
 mod copies;
+mod edit;
 mod events;
 mod fill;
 mod inbox;
@@ -24,6 +25,7 @@ mod waiters;
 use rand::rngs::SmallRng;
 use rand::{CryptoRng, Rng, SeedableRng};
 
+pub use self::edit::sum;
 pub use self::memory::{Pressure, Refusal};
 use self::post::{Answer, Post};
 pub use self::read::{Caller, Outcome};

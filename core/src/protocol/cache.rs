@@ -31,11 +31,12 @@ words! {
         OneLoad = "ONELOAD",
         Inbox = "INBOX",
         Keep = "KEEP",
+        Brief = "BRIEF",
     }
 }
 
 words! {
-    enum FillOption { Token = "TOKEN", Jitter = "JITTER", Stale = "STALE", Delta = "DELTA", Tags = "TAGS" }
+    enum FillOption { Token = "TOKEN", Jitter = "JITTER", Stale = "STALE", Delta = "DELTA", Tags = "TAGS", Nx = "NX" }
 }
 
 words! {
@@ -92,6 +93,7 @@ fn read_options<'a, A: AsRef<[u8]>>(args: Args<'a, A>, mut read: Read<'a>) -> Re
             ReadOption::Refresh => read.refresh = true,
             ReadOption::Limit => read.limit = Some(limit(args)?),
             ReadOption::Autorelease => read.autorelease = true,
+            ReadOption::Brief => read.brief = true,
             ReadOption::Keep => read.keep = true,
             ReadOption::Queue => queue = true,
             ReadOption::Deadline => read.deadline = Some(duration(args, word, Duration::POSITIVE)?),
@@ -178,7 +180,7 @@ fn fill_options<'a, A: AsRef<[u8]>>(
     options: &[FillOption],
     loaded: Loaded,
 ) -> Result<Fill<'a>> {
-    let mut fill = Fill { loaded, jitter: None, token: None, tags: TagList::default() };
+    let mut fill = Fill { loaded, jitter: None, token: None, tags: TagList::default(), if_missing: false };
     let (mut stale, mut delta) = (None, None);
     args.options(options, |option, args| {
         let word = option.word();
@@ -186,11 +188,15 @@ fn fill_options<'a, A: AsRef<[u8]>>(
             FillOption::Token => fill.token = Some(args.value(word)?),
             FillOption::Jitter => fill.jitter = Some(values::jitter(word, args.value(word)?)?),
             FillOption::Tags => fill.tags = tags(args, 0..=MOST_ON_ENTRY, "a whole number from 0 to 1024")?,
+            FillOption::Nx => fill.if_missing = true,
             FillOption::Stale => stale = Some(duration(args, word, Duration::STALE)?),
             FillOption::Delta => delta = Some(duration(args, word, Duration::ANY)?),
         }
         Ok(())
     })?;
+    if fill.if_missing && fill.token.is_some() {
+        return Err(Error::Conflict("NX", "TOKEN"));
+    }
     if let Loaded::Value { ttl, .. } = loaded {
         fill.loaded = Loaded::Value { ttl, stale, delta };
     }
@@ -202,6 +208,18 @@ fn fill_options<'a, A: AsRef<[u8]>>(
         }
         _ => Ok(fill),
     }
+}
+
+/// The ttl of `EXPIRE`.
+pub fn expire<A: AsRef<[u8]>>(mut args: Args<A>) -> Result<Span> {
+    let ttl = Duration::TTL.parse("ttl", args.bytes("ttl")?)?;
+    args.finish().map(|()| ttl)
+}
+
+/// The increment of `INCRBY`.
+pub fn increment<A: AsRef<[u8]>>(mut args: Args<A>) -> Result<i64> {
+    let increment = values::number("increment", args.bytes("increment")?, .., "a whole number of 64 bits")?;
+    args.finish().map(|()| increment)
 }
 
 /// The token of `RELEASE`, and why it is given back.
