@@ -130,6 +130,7 @@ def _windows(request: Invalidation) -> Args:
 @lru_cache(256)
 def _read_options(read: Read, ticketed: bool) -> Args:
     return (
+        b"BRIEF",
         *[b"AUTORELEASE"] * (read.autorelease and not ticketed),
         *[b"WAIT", b"0"] * (read.refresh and ticketed),
         *[b"QUEUE"] * (read.limit is not None and ticketed and not read.refresh),

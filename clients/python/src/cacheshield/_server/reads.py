@@ -169,7 +169,7 @@ class Reads:
         return replies
 
     def _accept(self, call: Call, inbox: Inbox, key: str, fields: Sequence[Any]) -> Reply:
-        """Records what a reply does to the call's tickets and grants."""
+        """Records what a reply does to the call's tickets and grants. A plain hit is bare bytes."""
         if type(fields) is bytes:
             inbox.tickets.forget(call.tickets.pop(key, -1))
             return Reply(HIT, fields)
