@@ -13,6 +13,8 @@ import { invalidationDelays } from "./invalidator.mjs";
 
 const ROUNDS = 7;
 const ROUND_MS = 50;
+/** V8 optimizes a function after some thousands of calls. */
+const WARM_UP_MS = 300;
 const BATCH = 100;
 const [alone, seed] = process.argv.slice(2, 4).map((port) => ({ host: "127.0.0.1", port: +port }));
 /** A third argument picks the tables whose titles match it. */
@@ -65,13 +67,13 @@ async function fill(kind, size) {
 }
 
 /** Microseconds a call. */
-async function round(call, keys, callers, stride) {
+async function round(call, keys, callers, stride, ms) {
   let calls = 0;
   const began = performance.now();
   const caller = async () => {
     do {
       for (let left = stride; left > 0; left--) await call(keys[calls++ % keys.length]);
-    } while (performance.now() - began < ROUND_MS);
+    } while (performance.now() - began < ms);
   };
   await Promise.all(Array.from({ length: callers }, caller));
   return ((performance.now() - began) * 1000) / calls;
@@ -82,11 +84,11 @@ async function table(title, { keys, expected, callers = 1, per = 1, stride = 1 }
   if (!wanted.test(title)) return;
   const all = Object.entries({ ...peers, ...ours });
   const times = new Map(all.map(([name]) => [name, []]));
-  const rounds = keys.length < 10 && callers > 1 ? 1 : ROUNDS;
+  const rounds = title.includes("1 MB") ? (callers > 1 ? 1 : 3) : ROUNDS;
   for (const [, call] of all) assert.deepStrictEqual(await call(keys[0]), expected);
-  for (let turn = rounds > 1 ? -2 : 0; turn < rounds; turn++) {
+  for (let turn = rounds === ROUNDS ? -1 : 0; turn < rounds; turn++) {
     for (const [name, call] of all) {
-      const time = await round(call, keys, callers, stride);
+      const time = await round(call, keys, callers, stride, turn < 0 ? WARM_UP_MS : ROUND_MS);
       if (turn >= 0) times.get(name).push(time / per);
       await setImmediate();
     }
@@ -132,7 +134,7 @@ async function hits(kind, size, keys) {
 
 let serial = 0;
 
-async function misses(kind, size, keys, callers) {
+async function misses(kind, size, callers) {
   const { value } = SIZES[size];
   const peers = eachLibrary(kind, (client, name) => ({
     async [`${name} GET and SET`]() {
@@ -147,7 +149,7 @@ async function misses(kind, size, keys, callers) {
     return { [`getOrLoad on ${name}`]: () => shield.getOrLoad(`miss:${serial++}`, () => value) };
   });
   const title = `a miss, ${size}, ${kind}, ${callers === 1 ? "1 caller" : "64 callers"}`;
-  await table(title, { keys, expected: value, callers }, peers, ours);
+  await table(title, { keys: [""], expected: value, callers }, peers, ours);
 }
 
 async function batches(kind, keys) {
@@ -229,9 +231,8 @@ for (const kind of Object.keys(clients)) {
   }
 }
 await invalidations();
-// Last, since the first loader makes V8 track every promise's context for a while.
 for (const kind of Object.keys(clients)) {
-  for (const size of Object.keys(SIZES)) await misses(kind, size, [""], 1);
-  await misses(kind, "300 B", Array(10).fill(""), 64);
+  for (const size of Object.keys(SIZES)) await misses(kind, size, 1);
+  await misses(kind, "300 B", 64);
 }
 process.exit();

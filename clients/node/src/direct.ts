@@ -7,7 +7,7 @@ import { type Call, type Keys, tick } from "./call.js";
 import type { Codec } from "./codec.js";
 import { OriginFailedError, quoted } from "./errors.js";
 import type { Config } from "./policy.js";
-import { type Loaded, Run, type Values } from "./run.js";
+import { type Loaded, Run, type Values, valuesOf } from "./run.js";
 import { LATE, Semaphore, within } from "./timing.js";
 
 /** It is for the callers that began before the tick `asOf`. */
@@ -60,7 +60,7 @@ export class DirectLoads {
       shared.queued = false;
       const loaded = await run.result();
       outcome = { loaded, asOf: run.began };
-      return new Map([...loaded].map(([key, { value }]) => [key, value]));
+      return valuesOf(loaded);
     } catch (cause) {
       if (run && !run.abandoned) outcome = { cause, asOf: tick() };
       throw cause;

@@ -25,6 +25,8 @@ const PATH = /^(0|[1-9]\d*|[\p{ID_Start}_$][\p{ID_Continue}$]*)(\.[\p{ID_Continu
 const LOOKALIKE =
   /^(?:(?:None|True|False|set\(\)|\[.*\]|\(.*\)|\{.*\}|b'.*'|b".*")$|%(?:25|28|46|4E|54|5B|62|73|7B))/s;
 const SURROGATE_OR_ITS_ESCAPE = /\p{Surrogate}|%(?=u[0-9A-F]{4})/gu;
+/** Most strings, which need no closer look. */
+const ORDINARY = /^[0-9ac-rt-z][\w :.@-]*$/;
 const NOT_IN_AN_ESCAPE = /[^%0-9A-F]/u;
 
 /** Compiles a key's template: `{id}` is a property of the first argument, and `{0}` an argument. */
@@ -162,6 +164,7 @@ function text(value: unknown): string {
 }
 
 function escaped(value: string): string {
+  if (ORDINARY.test(value)) return value;
   const whole = value.replace(SURROGATE_OR_ITS_ESCAPE, codeUnit);
   return LOOKALIKE.test(whole) ? percent(whole.charAt(0)) + whole.slice(1) : whole;
 }

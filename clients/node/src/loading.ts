@@ -4,7 +4,7 @@ import type { Call, Keys } from "./call.js";
 import { quoted } from "./errors.js";
 import type { LocalTier } from "./local/tier.js";
 import { type Config, DEFAULT_TIMEOUT, LONGEST_LEASE, mustBe } from "./policy.js";
-import { type Loaded, Run, unwrapped, type Values, type Wrapper } from "./run.js";
+import { type Loaded, Run, unwrapped, type Values, valuesOf, type Wrapper } from "./run.js";
 import type { Store } from "./store.js";
 
 export class Loading {
@@ -20,15 +20,18 @@ export class Loading {
   async load(call: Call, keys: Keys, wrap?: Wrapper): Promise<Values> {
     call.signal?.throwIfAborted();
     const run = new Run(call, keys, true, this.config, wrap);
-    const loaded = await run.result().catch(async (error) => {
+    let loaded: Loaded;
+    try {
+      loaded = await run.result();
+    } catch (error) {
       // Under a limit, a loader that can't hear of the abort still occupies the origin.
       const keepsLease = !call.signal?.aborted || (call.policy.limit && !run.listens);
       if (!run.abandoned) await this.store.release(call, keys, "backoff");
       else if (keepsLease) this.#overrun(call.handOver(keys, 0), keys, run);
       throw error;
-    });
+    }
     await this.#fill(call, loaded);
-    return new Map([...loaded].map(([key, { value }]) => [key, value]));
+    return valuesOf(loaded);
   }
 
   /** Reloads in the background, if there is room. The result has no values if that fails. */
@@ -70,12 +73,14 @@ export class Loading {
     );
   }
 
-  async #fill(call: Call, loaded: Loaded): Promise<void> {
-    const fills = [...loaded].map(async ([key, { entry }]) => {
-      await (entry ? this.store.fill(call, key, entry) : this.store.release(call, [key], "pass"));
-      this.local?.forget(key);
-    });
-    await Promise.all(fills);
+  #fill(call: Call, loaded: Loaded): Promise<unknown> {
+    const { local, store } = this;
+    const fills: Promise<void>[] = [];
+    for (const [key, { entry }] of loaded) {
+      const fill = entry ? store.fill(call, key, entry) : store.release(call, [key], "pass");
+      fills.push(local ? fill.then(() => local.forget(key)) : fill);
+    }
+    return fills.length === 1 ? (fills[0] as Promise<void>) : Promise.all(fills);
   }
 }
 

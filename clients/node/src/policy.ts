@@ -190,7 +190,8 @@ export function checkedKeys(keys: Iterable<string>, noun: "key" | "tag" = "key")
     throw new TypeError(`${noun}s must be a collection of ${noun}s, not one string`);
   }
   if (!keys?.[Symbol.iterator]) throw mustBe(`${noun}s`, `a collection of ${noun}s`, keys);
-  return [...new Set(keys)].map((key) => checked(key, `a ${noun}`));
+  const what = `a ${noun}`;
+  return [...new Set(keys)].map((key) => checked(key, what));
 }
 
 /** The tags of one entry, each once. */

@@ -85,7 +85,7 @@ export class Reading {
     return value;
   }
 
-  /** As `many` for a key that has no copy, with a short path for a hit. */
+  /** As `many` for a key that has no copy, with short paths for a hit and for a plain miss. */
   async one(call: Call, key: string): Promise<unknown> {
     if (call.turn || this.pending.covers(key)) {
       return (await this.#fetch(call, [key], new Map())).get(key);
@@ -93,6 +93,7 @@ export class Reading {
     const replies: Replies = new Map().set(key, DOWN);
     await this.#ask(call, [key], replies);
     const reply = replies.get(key) as Reply;
+    if (reply.state === "miss" && !call.policy.guard) return this.#loadOne(call, key);
     if (reply.state === "hit" && !reply.token) {
       try {
         const value = call.decode(reply.data);
@@ -103,6 +104,16 @@ export class Reading {
       }
     }
     return (await this.#resolve(call, replies, [], new Map())).get(key);
+  }
+
+  async #loadOne(call: Call, key: string): Promise<unknown> {
+    const values: Values = new Map();
+    try {
+      await this.#load(call, [key], [key], this.loading.load(call, [key]), values);
+    } finally {
+      if (call.grants.size > 0) await this.store.release(call);
+    }
+    return values.get(key);
   }
 
   many(call: Call, keys: string[]): Promise<Values> {
@@ -326,7 +337,7 @@ export class Reading {
     values: Values,
   ): Promise<void> {
     try {
-      for (const each of await load) values.set(...each);
+      for (const [key, value] of await load) values.set(key, value);
     } catch (error) {
       await this.#fallBack(call, needed, error, values);
       this.config.log(`the load of ${quoted(keys[0])} failed, so the old value was served`, error);

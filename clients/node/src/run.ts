@@ -12,6 +12,12 @@ export type Values = Map<string, unknown>;
 /** A key has no `entry` if nothing is to be stored in it. */
 export type Loaded = Map<string, Encoded & { entry?: Entry }>;
 
+export function valuesOf(loaded: Loaded): Values {
+  const values: Values = new Map();
+  for (const [key, { value }] of loaded) values.set(key, value);
+  return values;
+}
+
 /** Runs some work in a context of its own. */
 export type Wrapper = <T>(work: () => Promise<T>) => Promise<T>;
 
@@ -46,10 +52,13 @@ export class Run {
   /** Aborts the loader's signal if the call ends first. */
   async result(): Promise<Loaded> {
     const { call } = this;
-    const loaded = await within(this.loaded, call.remaining(), call.signal).catch((error) => {
+    let loaded: Loaded | typeof LATE;
+    try {
+      loaded = await within(this.loaded, call.remaining(), call.signal);
+    } catch (error) {
       if (call.signal?.aborted) this.#control().abort(error);
       throw error;
-    });
+    }
     if (loaded !== LATE) return loaded;
     const error = call.expired(this.keys[0]);
     this.#fail(error);
@@ -82,7 +91,7 @@ export class Run {
       if (keys.length === 1 && meansMissing(call.policy, error)) return new Map();
       throw error;
     }
-    return call.kind === "batch" ? byKey(keys, result) : new Map([[keys[0], result]]);
+    return call.kind === "batch" ? byKey(keys, result) : new Map().set(keys[0], result);
   }
 
   #prepare(found: Values): Loaded {
@@ -94,7 +103,9 @@ export class Run {
       const { data } = encoded;
       return { data, value: encoded.value, entry: entryOf(this.config, policy, key, value, data) };
     };
-    return new Map(this.keys.map((key) => [key, prepare(key)]));
+    const loaded: Loaded = new Map();
+    for (const key of this.keys) loaded.set(key, prepare(key));
+    return loaded;
   }
 
   #fail(error: unknown): void {

@@ -9,8 +9,6 @@ import type { Build, Ending, Entry } from "../store.js";
 export const MOST_WITHDRAWN = 100_000;
 export const MOST_INVALIDATED_TAGS = 10_000;
 
-const H = "h".charCodeAt(0);
-
 const span = (ms: number) => (ms === Infinity ? "FOREVER" : `${ms}ms`);
 
 function option(name: string, value: Jitter | undefined): string[] {
@@ -34,7 +32,7 @@ export function withReadOptions(
   keep: boolean,
 ): Command {
   const { policy, limit, kind } = call;
-  read.push("DEADLINE", span(Math.ceil(call.remaining()) || 1));
+  read.push("BRIEF", "DEADLINE", span(Math.ceil(call.remaining()) || 1));
   if (ticket !== undefined) read.push("INBOX", id, `${ticket}`);
   else if (policy.autorelease) read.push("AUTORELEASE");
   if (keep && ticket !== undefined && kind !== "refresh") read.push("KEEP");
@@ -155,14 +153,12 @@ export const describe = (key: Arg): Command => ["CACHE.INFO", key];
 
 export const isNoSuchInbox = (error: unknown) => messageOf(error).startsWith("ERR no such inbox");
 
-/** An error, or no answer at all, is `down`. */
+/** A bare value is a hit. An error, or no answer at all, is `down`. */
 export function parseReply(fields: unknown): Reply {
   if (Buffer.isBuffer(fields)) return replyOf("hit", fields);
   if (!Array.isArray(fields)) return DOWN;
-  const [name, data, token, ms] = fields;
-  // Decoding a Buffer costs more than the rest of a hit's parsing, and only one state has an "h".
-  const state = name[0] === H ? "hit" : (name.toString() as State);
-  return { state, data, token, ms: Number(ms), permit: undefined };
+  const [state, data, token, ms] = fields;
+  return { state: state.toString() as State, data, token, ms: Number(ms), permit: undefined };
 }
 
 /** For how long a reply may be copied. There is no session unless the inbox is open. */

@@ -15,7 +15,7 @@ const MOST_OPEN = 8;
 /** One call's part of a trip. */
 export class Read {
   /** Given when the trip leaves. */
-  tickets: Ticket[] = [];
+  readonly tickets: Ticket[] = [];
   /** Where its keys begin among the trip's. */
   offset = 0;
 
@@ -94,8 +94,10 @@ export class Trips {
     for (const read of trip.reads) {
       if (read.call.signal?.aborted) continue;
       read.offset = keys.length;
-      for (const key of read.keys) keys.push(key);
-      if (ticketed) read.tickets = read.keys.map((key) => this.tickets.issue(key));
+      for (const key of read.keys) {
+        keys.push(key);
+        if (ticketed) read.tickets.push(this.tickets.issue(key));
+      }
     }
     const first = trip.reads.find(({ call }) => !call.signal?.aborted);
     if (!first) return [];

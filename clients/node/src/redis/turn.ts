@@ -18,9 +18,10 @@ export class Turn {
     return new Promise((resolve, reject) => {
       const run = () => {
         this.#underWay++;
-        const answer = send();
-        answer.then(this.#settled, this.#settled);
-        answer.then(resolve, reject);
+        send().then(
+          (answer) => this.#settle(resolve, answer),
+          (error) => this.#settle(reject, error),
+        );
       };
       if (this.#sends.push(run) > 1) return;
       if (this.#underWay === 0 || this.driver.pipelines) process.nextTick(this.#end);
@@ -28,9 +29,10 @@ export class Turn {
     });
   }
 
-  readonly #settled = (): void => {
+  #settle<T>(settle: (outcome: T) => void, outcome: T): void {
     this.#underWay--;
-  };
+    settle(outcome);
+  }
 
   readonly #end = (): void => {
     const sends = this.#sends;
