@@ -100,8 +100,11 @@ def measure(servers: Standalone, runner: asyncio.Runner | None, size: str, calle
             "bare": (bare.get(call, bare["hit"]), arguments(call, "bare", keys)),
             "own": (own[call], arguments(call, "own", keys)),
         }
-        quoted = size == "300 B" and call in ("hit", "decorator", "miss")
-        calls = 1 if large else (40 if callers == 1 else 16 if runner else 2)
+        quoted = size == "300 B" and (
+            call in ("hit", "decorator") or (call, callers) == ("miss", 1)
+        )
+        # A round is long enough that starting its callers counts for little.
+        calls = 1 if large else 40 if callers == 1 or (runner and quoted) else 4
         calls = max(1, calls // 8) if call == "get_many" else calls
         rounds = (40 if callers == 1 else 7) if quoted else (1 if large and callers > 1 else 3)
         timings = race(pair, runner, callers=callers, calls=calls, rounds=rounds)

@@ -216,8 +216,7 @@ class Tasks:
     def spawn(self, work: Work) -> asyncio.Task[None]:
         return keeper().spawn(work)
 
-    def loop(self) -> asyncio.AbstractEventLoop:
-        return asyncio.get_running_loop()
+    loop = staticmethod(asyncio.get_running_loop)
 
     def flag(self) -> Flag:
         return _TaskFlag()

@@ -81,13 +81,16 @@ class Io(Protocol):
         """Ends the jobs that can be ended."""
 
 
-def pack(commands: Sequence[Args], encode: Callable[[Any], bytes]) -> bytes:
+def pack(commands: Sequence[Args], encoder: Any) -> bytes:
     """Every hit pays for this, and redis-py's packer takes three times as long."""
-    parts = []
+    parts, encoding, errors = [], encoder.encoding, encoder.encoding_errors
     for args in commands:
         fields: list[int | bytes] = [len(args)]
         for arg in args:
-            data = arg if type(arg) is bytes else encode(arg)
+            if type(arg) is str:
+                data = arg.encode(encoding, errors)
+            else:
+                data = arg if type(arg) is bytes else encoder.encode(arg)
             fields += len(data), data
         parts.append((b"*%d\r\n" + b"$%d\r\n%b\r\n" * len(args)) % tuple(fields))
     return b"".join(parts)

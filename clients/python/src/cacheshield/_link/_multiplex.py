@@ -65,7 +65,7 @@ class Multiplex:
         if self._dead or self.keeper.loop is not asyncio.get_running_loop():
             return [Lost("the connection is closed")] * len(commands)
         try:
-            packed = pack(commands, self._connection.encoder.encode)
+            packed = pack(commands, self._connection.encoder)
         except Exception as error:
             return [error] * len(commands)
         future: asyncio.Future[list[Any]] = self.keeper.loop.create_future()

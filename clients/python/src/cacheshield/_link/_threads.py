@@ -48,7 +48,7 @@ class _Wire:
         connection, count = self._connection, len(commands)
         replies: list[Any] = []
         try:
-            packed = pack(commands, connection.encoder.encode)
+            packed = pack(commands, connection.encoder)
         except Exception as error:
             return [error] * count
         try:

@@ -18,14 +18,18 @@ from .tickets import Tickets
 
 _MOST_READS = 64
 """Nobody is answered until the whole reply is in, so large values must not make it too long."""
-_STEPS_A_SECOND = 100
-"""Calls share a command's DEADLINE only if theirs fall in the same step."""
+_STEP = 0.01
+"""Calls share a command's DEADLINE only if theirs fall in the same step of this many seconds."""
 
 
 @dataclass(slots=True)
 class _Batch:
-    first_ticket: int
+    alike: object
     last: Call
+    """The one with the latest deadline."""
+    until: float
+    """The end of its deadlines' step."""
+    first_ticket: int
     keys: list[str] = field(default_factory=list)
     futures: list[asyncio.Future[Any]] = field(default_factory=list)
 
@@ -50,6 +54,8 @@ class Gatherer:
         self._inbox = inbox
         self._tickets = tickets
         self._open: dict[object, _Batch] = {}
+        self._latest: _Batch | None = None
+        """The open batch that the last read joined, which the next one usually fits too."""
         self._reads = 0
         """Those of this turn."""
         self._crowded = False
@@ -66,24 +72,37 @@ class Gatherer:
             # Gathering takes a turn of the loop, which a read that is probably alone is spared.
             if not self._crowded:
                 return None
-        alike = call.read, call.policy.timeout, int(call.deadline * _STEPS_A_SECOND)
-        batch = self._open.get(alike)
-        if batch is None or len(batch.keys) == _MOST_READS:
-            batch = self._open[alike] = _Batch(self._tickets.reserve(), call)
-            task = keeper().spawn(self._send(alike, batch))
-            task.add_done_callback(partial(self._ended, alike, batch))
-        elif call.deadline > batch.last.deadline:
+        batch = self._latest
+        if batch is None or not (
+            batch.last.policy is call.policy
+            and batch.last.read is call.read
+            and batch.last.deadline <= call.deadline < batch.until
+        ):
+            batch = self._latest = self._batch_for(call)
+        if call.deadline > batch.last.deadline:
             batch.last = call
-        self._tickets.assign(call, key, batch.first_ticket + len(batch.keys))
-        batch.keys.append(key)
-        batch.futures.append(future := self._loop.create_future())
+        keys, future = batch.keys, self._loop.create_future()
+        self._tickets.assign(call, key, batch.first_ticket + len(keys))
+        keys.append(key)
+        batch.futures.append(future)
+        if len(keys) == _MOST_READS:
+            self._shut(batch)
         return future
+
+    def _batch_for(self, call: Call) -> _Batch:
+        step = call.deadline // _STEP
+        alike = call.read, call.policy.timeout, step
+        if (batch := self._open.get(alike)) is None:
+            batch = _Batch(alike, call, (step + 1) * _STEP, self._tickets.reserve())
+            self._open[alike] = batch
+            keeper().spawn(self._send(batch)).add_done_callback(partial(self._ended, batch))
+        return batch
 
     def _end_turn(self) -> None:
         self._crowded, self._reads = self._reads > 1, 0
 
-    async def _send(self, alike: object, batch: _Batch) -> None:
-        self._shut(alike, batch)
+    async def _send(self, batch: _Batch) -> None:
+        self._shut(batch)
         options = self._commands.read_options(batch.last, self._inbox, batch.first_ticket)
         send, keys, timeout = self._sender.send_shared, batch.keys, batch.last.policy.timeout
         try:
@@ -99,11 +118,12 @@ class Gatherer:
         else:
             batch.answer([None if isinstance(each, Exception) else each for each in replies])
 
-    def _ended(self, alike: object, batch: _Batch, task: asyncio.Task[None]) -> None:
+    def _ended(self, batch: _Batch, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception():
-            self._shut(alike, batch)
+            self._shut(batch)
             batch.answer([None] * len(batch.keys))
 
-    def _shut(self, alike: object, batch: _Batch) -> None:
-        if self._open.get(alike) is batch:
-            del self._open[alike]
+    def _shut(self, batch: _Batch) -> None:
+        self._latest = None
+        if self._open.get(batch.alike) is batch:
+            del self._open[batch.alike]
