@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 DEFAULT_TIMEOUT = 30.0
 _LONGEST_LIMIT_NAME = 128
+_PLAIN_TIMES = frozenset((int, float, str))
 _PERCENT = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*%\s*")
 
 
@@ -109,10 +110,17 @@ class Policies:
         )
         self._defaults = times
         self.default = self._timed()
+        # The usual call gives a ttl alone, and keywords would take longer to look up.
+        self._with_ttl = lru_cache(256)(lambda ttl: self._merged({"ttl": ttl}))
 
     def of(self, options: Mapping[str, Any]) -> Policy:
         if not options:
             return self.default
+        if len(options) == 1 and type(ttl := options.get("ttl")) in _PLAIN_TIMES:
+            return self._with_ttl(ttl)
+        return self._merged(options)
+
+    def _merged(self, options: Mapping[str, Any]) -> Policy:
         plain = _OBJECT_NAMES.isdisjoint(options) and not callable(options.get("ttl"))
         times, objects = (options, {}) if plain else _split(options)
         if self.default.ttl_of is not None and "ttl" in times:
