@@ -295,6 +295,19 @@ test("a read that is behind others waits for as long as they are being answered"
   assert.deepEqual(new Set(events), new Set(["hit"]));
 });
 
+test("reads share a command, but not while their values are large", async (t) => {
+  const { shield, redis } = real(t);
+  const batches = async () => /mgetlock:calls=(\d+)/i.exec(await redis.info("commandstats"))?.[1];
+  const shared = async (key) => {
+    await shield.getOrLoad(key, never);
+    const before = await batches();
+    await Promise.all([key, key].map((each) => shield.getOrLoad(each, never)));
+    return before !== (await batches());
+  };
+  await Promise.all([shield.set("small", 1), shield.set("large", "x".repeat(1 << 20))]);
+  assert.deepEqual([await shared("small"), await shared("large")], [true, false]);
+});
+
 test("a load that ends after close logs no outage", async (t) => {
   const { shield, redis, events, logged } = real(t, { breakerFailures: 1 });
   const slow = gate();

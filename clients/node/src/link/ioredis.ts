@@ -12,7 +12,13 @@ interface Common extends EventEmitter {
   status: string;
   /** A `Cluster` has none, and nor has a client that has never connected. */
   stream?: Socket;
-  options: { keyPrefix?: Arg; host?: string; port?: number; enableReadyCheck?: boolean };
+  options: {
+    keyPrefix?: Arg;
+    host?: string;
+    port?: number;
+    enableReadyCheck?: boolean;
+    enableAutoPipelining?: boolean;
+  };
   callBuffer(): unknown;
   createBuiltinCommand(name: string): { buffer: Method };
   connect(): Promise<void>;
@@ -55,7 +61,7 @@ export function ioredis(client: IoClient): Driver {
     client,
     endEvent: "end",
     switchEvent: "ready",
-    pipelines: false,
+    pipelines: client.options.enableAutoPipelining ?? false,
     together(sends) {
       const streams = new Set<Socket>();
       corked = streams;

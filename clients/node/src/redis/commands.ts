@@ -161,6 +161,11 @@ export function parseReply(fields: unknown): Reply {
   return { state: state.toString() as State, data, token, ms: Number(ms), permit: undefined };
 }
 
+/** The bytes of the value in a read's reply. */
+export function sizeOf(fields: unknown): number {
+  return (Array.isArray(fields) ? fields[1] : (fields as Buffer))?.length ?? 0;
+}
+
 /** For how long a reply may be copied. There is no session unless the inbox is open. */
 export interface Offer {
   ms: number;

@@ -62,7 +62,6 @@ export class Reads {
     let answers: unknown[];
     try {
       answers = await abortable(trip.answers, call.signal);
-      call.signal?.throwIfAborted();
     } catch (error) {
       const shared = trip.reads.length > 1 && isRefusal(error) && !call.signal?.aborted;
       if (!shared) return this.#fail(read, error);

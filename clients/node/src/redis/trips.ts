@@ -7,8 +7,10 @@ import type { Inboxes } from "./inboxes.js";
 import type { Server } from "./server.js";
 import type { Ticket, Tickets } from "./tickets.js";
 
-/** The most calls in one command. Its reply comes whole, and their values may be large. */
+/** The most calls in one command. */
 const MOST_SHARING = 128;
+/** A reply must come whole within `redisTimeout`, so calls share less while values are large. */
+const MOST_BYTES = 1 << 20;
 /** How many of a slot's latest trips a read tries to join. */
 const MOST_OPEN = 8;
 
@@ -59,6 +61,8 @@ function agree(one: Call, other: Call): boolean {
 export class Trips {
   /** The trips that have yet to leave and can take more reads, by slot. */
   readonly #open = new Map<number, Trip[]>();
+  /** The size of the largest recent value. */
+  #largest = 0;
 
   constructor(
     private readonly server: Server,
@@ -73,8 +77,9 @@ export class Trips {
     if (!shares) return this.alone(read, ticketed);
     const slot = this.server.slot(keys[0]);
     const open = this.#open.get(slot) ?? [];
+    const most = Math.min(MOST_SHARING, MOST_BYTES / this.#largest);
     for (const trip of open) {
-      if (trip.reads.length === MOST_SHARING || !agree(trip.reads[0].call, call)) continue;
+      if (trip.reads.length >= most || !agree(trip.reads[0].call, call)) continue;
       trip.reads.push(read);
       return trip;
     }
@@ -113,7 +118,12 @@ export class Trips {
     trip.doubtful = this.inboxes.mayLinger(key);
     const signal = trip.reads.length === 1 ? call.signal : undefined;
     const answer = await this.server.exchange(key, read, call, signal);
-    return many ? (answer as unknown[]) : [answer];
+    const answers = many ? (answer as unknown[]) : [answer];
+    this.#largest = answers.reduce<number>(
+      (size, each) => Math.max(size, commands.sizeOf(each)),
+      this.#largest >> 1,
+    );
+    return answers;
   }
 
   #spellOne({ call, keys: [key], item }: Read): Command {
