@@ -110,5 +110,5 @@ fn past_its_memory_the_server_ends_the_oldest_copies() {
         assert_eq!(keep(&mut c, &format!("k{number}")).len(), 2);
     }
     assert!(c.stat("copy_memory") <= 23 << 10);
-    assert_eq!(process.ended().len() as i64, 500 - c.stat("copied_keys") as i64);
+    assert_eq!(process.ended().len() as i64, 500 - c.stat("copied_keys"));
 }
