@@ -7,6 +7,7 @@ import redis.asyncio
 
 from ._base import Base
 from ._cached import Bind, Cached, decorate
+from ._checks import distinct_keys
 from ._durations import Duration
 from ._filters import Items, plan
 from ._link import async_link
@@ -104,6 +105,31 @@ class AsyncShield(Base):
     async def set(self, key: str, value: object, **options: Unpack[SetOptions]) -> None:
         """See `Shield.set`."""
         await self._engine.set(key, value, options)
+
+    async def peek_many(self, keys: Iterable[str], **options: Unpack[GetOptions]) -> dict[str, Any]:
+        """See `Shield.peek_many`."""
+        values: dict[str, Any] = await self._engine.peek(distinct_keys(keys), options)
+        return values
+
+    async def put_many(self, values: Mapping[str, object], ttl: Duration) -> None:
+        """See `Shield.put_many`."""
+        await self._engine.plain.put(values, ttl, only_new=False)
+
+    async def add(self, key: str, value: object, ttl: Duration) -> bool:
+        """See `Shield.add`."""
+        return bool(await self._engine.plain.put({key: value}, ttl, only_new=True))
+
+    async def touch(self, key: str, ttl: Duration) -> bool:
+        """See `Shield.touch`."""
+        return await self._engine.plain.touch(key, ttl)
+
+    async def incr(self, key: str, by: int = 1) -> int | None:
+        """See `Shield.incr`."""
+        return await self._engine.plain.incr(key, by)
+
+    async def delete_many(self, keys: Iterable[str]) -> int:
+        """See `Shield.delete_many`."""
+        return await self._engine.plain.delete(keys)
 
     async def refresh(
         self, key: str, loader: Callable[[], Awaitable[object]], **options: Unpack[Options]

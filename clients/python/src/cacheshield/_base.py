@@ -16,9 +16,13 @@ from ._server import ServerStore
 
 
 class Base:
+    def drop_copies(self) -> None:
+        """Empties the local tier now, as after flushing the database through the client."""
+        self._engine.drop_copies()
+
     def _start(self, build: Callable[[], Engine]) -> None:
         self._build = build
-        self._engine = build()
+        self._engine: Engine = build()
         _shields.add(self)
 
     def _connect(

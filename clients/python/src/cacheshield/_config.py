@@ -23,6 +23,7 @@ class Config:
             return None if (given := rest.pop(name, None)) is None else checks.function(name, given)
 
         self.prefix = checks.text("prefix", rest.pop("prefix", ""))
+        self.bridge = checks.flag("bridge", rest.pop("bridge", False))
         self.around_background: Around | None = hook("around_background")
         self.wait_connections = count("wait_connections", 1, 0)
         self.background_loads = count("background_loads", 16, 1)

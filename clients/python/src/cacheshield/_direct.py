@@ -93,8 +93,9 @@ class Direct:
         """Callers that arrive during one load share the next."""
         depth = len(list(call.enclosing()))
         queue = self._queues.setdefault(depth, _Queue(self._runtime, self._config.direct_loads))
+        name: Hashable = (id(call.policy.codec), *keys)
         while True:
-            load = queue.join((id(call.policy.codec), *keys), call)
+            load = queue.join(name, call)
             try:
                 await queue.await_start(load, call)
                 if load.runner is call:
@@ -105,7 +106,10 @@ class Direct:
                 queue.leave(load, call)
             if isinstance(outcome := load.outcome, Exception):
                 raise OriginFailedError(f"the last load of {keys[0]!r} failed") from outcome
-            if outcome is not None:
+            if outcome is not None and not all(item.wanted for item in outcome.values()):
+                # What may not be stored may be private to the caller who loaded it.
+                name = call
+            elif outcome is not None:
                 return {key: call.decode(item.fill.data) for key, item in outcome.items()}
             if not call.remaining():
                 raise call.expired(keys[0], BUSY if load.runner is None else WAIT)

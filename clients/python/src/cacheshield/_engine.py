@@ -6,6 +6,7 @@ from typing import Any
 
 from . import _checks as checks
 from ._background import Background
+from ._bridge import BridgeStore
 from ._call import BUSY, DOWN, FAILED, FULL, Call, Clock, running_load
 from ._config import Config
 from ._direct import Direct
@@ -16,6 +17,7 @@ from ._invalidations import Invalidations
 from ._loading import Loading, prepare
 from ._local import ABSENT, LocalTier
 from ._options import GetOptions, SetOptions
+from ._plain import Plain
 from ._policy import Policy
 from ._reading import Reading, backing_off
 from ._runtime import Runtime
@@ -37,7 +39,11 @@ class Engine:
         cache: object,
     ) -> None:
         """Shields with an equal `cache` have the same keys."""
-        self.store = store
+        if config.bridge:
+            store = BridgeStore(store)
+        self.store: Store = store
+        self.plain = Plain(store, local, config.policies.default.codec)
+        self.drop_copies = local.clear
         self.builder = Builder(store.filters, runtime, clock, config.around_background)
         self._runtime = runtime
         self._clock = clock
@@ -86,9 +92,11 @@ class Engine:
         return {key: values[key] for key in distinct}
 
     async def get(self, key: str, default: object, options: Mapping[str, Any]) -> Any:
+        return (await self.peek([checks.text("a key", key)], options)).get(key, default)
+
+    def peek(self, keys: list[str], options: Mapping[str, Any]) -> _Result:
         checks.known(options, GetOptions.__optional_keys__)
-        call = Call(self.policy(options), _no_loader, self._clock)
-        return (await self._reading.peek(call, [checks.text("a key", key)])).get(key, default)
+        return self._reading.peek(Call(self.policy(options), _no_loader, self._clock), keys)
 
     async def set(self, key: str, value: object, options: Mapping[str, Any]) -> None:
         checks.known(options, SetOptions.__optional_keys__)

@@ -5,7 +5,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from redis import ResponseError
+
 from ._call import FAILED, HIT, MISS, NULL, STALE, Call, Clock, Grant, Reply
+from ._policy import Life
 from ._store import Build, Fill, Invalidation, WireItem
 
 SESSION = 0
@@ -130,6 +133,31 @@ class FakeStore:
         gone_at = min(fresh_until + (fill.life.stale or 0), last)
         self._void(key)
         self._entries[key] = _Entry(fill.data, fresh_until, gone_at, fill.tags)
+
+    async def put_strings(
+        self, fills: Mapping[str, Fill], only_new: bool
+    ) -> dict[str, bool | Exception]:
+        stored: dict[str, bool | Exception] = {}
+        for key, fill in fills.items():
+            stored[key] = not only_new or self._look(key, True).state != HIT
+            if stored[key]:
+                await self.put(key, Fill(fill.data, Life(fill.life.ttl)), 0)
+        return stored
+
+    async def expire(self, key: str, ttl: float) -> bool:
+        if found := self._look(key, True).state == HIT:
+            entry = self._entries[key]
+            await self.put(key, Fill(entry.data, Life(ttl), entry.tags), 0)
+        return found
+
+    async def increment(self, key: str, by: int) -> int | None:
+        if (data := self._look(key, True).data) is None:
+            return None
+        if not data.removeprefix(b"-").isdigit():
+            raise ResponseError("value is not an integer or out of range")
+        self._void(key)
+        self._entries[key] = self._entries[key]._replace(data=b"%d" % (total := int(data) + by))
+        return total
 
     async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
         return {key: self._invalidate(key, request) for key, request in keys.items()}

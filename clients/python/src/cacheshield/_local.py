@@ -82,6 +82,9 @@ class LocalTier:
         now, beta = self._clock(), policy.read.beta
         if now >= copy.expires or now >= copy.session.serves_until or (beta and beta > copy.beta):
             return ABSENT
+        if self._copies.get(key) is not copy:
+            # Another thread has just dropped it, and then let its session serve again.
+            return ABSENT
         if copy.hits >= _BUSY_HITS and now >= copy.busy_from:
             copy.hits, copy.spared_at, copy.busy_from = 0, -1, now + _BUSY_AGE
             return ABSENT

@@ -79,6 +79,7 @@ class Settings(Options, total=False):
     """The options of a shield."""
 
     prefix: str
+    bridge: bool
     around_background: Around | None
     wait_connections: int
     background_loads: int

@@ -8,6 +8,7 @@ import redis
 
 from ._base import Base
 from ._cached import Bind, Cached, decorate
+from ._checks import distinct_keys
 from ._durations import Duration
 from ._filters import plan
 from ._link import blocking_link
@@ -109,6 +110,31 @@ class Shield(Base):
     def set(self, key: str, value: object, **options: Unpack[SetOptions]) -> None:
         """Stores a value, or a negative entry for None, and voids the loads under way."""
         finish(self._engine.set(key, value, options))
+
+    def peek_many(self, keys: Iterable[str], **options: Unpack[GetOptions]) -> dict[str, Any]:
+        """The values of those keys that are cached. It never loads."""
+        values: dict[str, Any] = finish(self._engine.peek(distinct_keys(keys), options))
+        return values
+
+    def put_many(self, values: Mapping[str, object], ttl: Duration) -> None:
+        """Stores plain strings for exactly `ttl`. It is never retried."""
+        finish(self._engine.plain.put(values, ttl, only_new=False))
+
+    def add(self, key: str, value: object, ttl: Duration) -> bool:
+        """Stores a plain string for exactly `ttl`, unless the key has a fresh value."""
+        return bool(finish(self._engine.plain.put({key: value}, ttl, only_new=True)))
+
+    def touch(self, key: str, ttl: Duration) -> bool:
+        """Makes a fresh value last exactly `ttl` from now. False if there is none."""
+        return finish(self._engine.plain.touch(key, ttl))
+
+    def incr(self, key: str, by: int = 1) -> int | None:
+        """Adds to a fresh whole number and returns the sum, or None if there is no value."""
+        return finish(self._engine.plain.incr(key, by))
+
+    def delete_many(self, keys: Iterable[str]) -> int:
+        """Like `invalidate_many`, but never retried, so it can release a lock."""
+        return finish(self._engine.plain.delete(keys))
 
     def refresh(self, key: str, loader: Callable[[], object], **options: Unpack[Options]) -> bool:
         """Loads the key now, even if it is fresh. False if the server granted no lease."""

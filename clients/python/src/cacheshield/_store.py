@@ -87,6 +87,17 @@ class Store(Protocol):
     async def put(self, key: str, fill: Fill, timeout: float) -> None:
         """A fill with no token."""
 
+    async def put_strings(
+        self, fills: Mapping[str, Fill], only_new: bool
+    ) -> dict[str, bool | Exception]:
+        """Stores values as plain strings, with no tags or stale window. Says which were stored."""
+
+    async def expire(self, key: str, ttl: float) -> bool:
+        """Gives a fresh value a new ttl. False if there is none."""
+
+    async def increment(self, key: str, by: int) -> int | None:
+        """Adds to a fresh value. None if there is none."""
+
     async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
         """Says whether each key held anything."""
 

@@ -62,6 +62,18 @@ class Commands:
             return self._on("CACHE.SETNULL", key, *options)
         return self._on("CACHE.SETJ", key, fill.data, *options)
 
+    def put_string(self, key: str, fill: Fill, only_new: bool) -> Command:
+        assert fill.data is not None
+        life = Life(fill.life.ttl, fill.life.jitter)
+        options = _life(life, isinstance(life.jitter, Percent))
+        return self._on("CACHE.SETJ", key, fill.data, *options, *[b"NX"] * only_new)
+
+    def expire(self, key: str, ttl: float) -> Command:
+        return self._on("CACHE.EXPIRE", key, _time(ttl))
+
+    def increment(self, key: str, by: int) -> Command:
+        return self._on("CACHE.INCRBY", key, by)
+
     def release(self, key: str, token: bytes, backoff: float, passing: float) -> Command:
         options = _option(b"BACKOFF", backoff or None) + _option(b"PASS", passing or None)
         return self._on("CACHE.RELEASE", key, token, *options)

@@ -84,6 +84,19 @@ class ServerStore:
         except ShieldTimeoutError as error:
             raise UnavailableError(str(error)) from error
 
+    async def put_strings(
+        self, fills: Mapping[str, Fill], only_new: bool
+    ) -> dict[str, bool | Exception]:
+        commands = [self._commands.put_string(key, fill, only_new) for key, fill in fills.items()]
+        return _outcomes(fills, await self._sender.send_all(commands))
+
+    async def expire(self, key: str, ttl: float) -> bool:
+        return bool(await self._sender.send(self._commands.expire(key, ttl)))
+
+    async def increment(self, key: str, by: int) -> int | None:
+        total: int | None = await self._sender.send(self._commands.increment(key, by))
+        return total
+
     async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
         commands = [self._commands.invalidate(key, request) for key, request in keys.items()]
         return _outcomes(keys, await self._sender.send_all(commands))
