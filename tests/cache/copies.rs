@@ -62,11 +62,6 @@ fn every_change_to_a_key_names_it_and_a_change_to_many_ends_all() {
         assert_eq!(keep(&mut c, "k"), [Value::Int(-1), Value::Int(process.session)]);
         c.call(change);
         assert_eq!(process.ended(), named, "{change}");
-        if named.is_empty() {
-            // The key stays watched.
-            c.int("CACHE.SETJ k v FOREVER TAGS 1 lamp");
-            process.ended();
-        }
     }
 }
 

@@ -39,9 +39,16 @@ struct Watched {
     filed: Instant,
 }
 
-/// Each key is known by its hash.
 #[derive(Default)]
 pub(crate) struct Copies {
+    live: Table,
+    /// Tables whose copies have all ended. They are freed a little at a time.
+    ended: Vec<Table>,
+}
+
+/// Each key is known by its hash.
+#[derive(Default)]
+struct Table {
     keys: BTreeMap<u64, Watched>,
     by_end: BTreeSet<(Instant, u64)>,
     by_tag: BTreeSet<(Print, u64)>,
@@ -90,17 +97,33 @@ impl Keeper {
 
 impl Copies {
     pub fn len(&self) -> usize {
-        self.keys.len()
+        self.live.keys.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.live.bytes + self.ended.iter().map(|table| table.bytes).sum::<usize>()
     }
 
     pub fn next_due(&self) -> Option<Instant> {
-        self.by_end.first().map(|&(end, _)| end)
+        if self.ended.is_empty() {
+            self.live.by_end.first().map(|&(end, _)| end)
+        } else {
+            Some(Instant::PAST)
+        }
     }
 
+    /// Frees one key of an ended table, and says whether there was such a table.
+    fn free_one(&mut self) -> bool {
+        let Some(table) = self.ended.last_mut() else { return false };
+        match table.keys.keys().next().copied() {
+            Some(hash) => drop(table.remove(hash)),
+            None => drop(self.ended.pop()),
+        }
+        true
+    }
+}
+
+impl Table {
     fn tagged(&self, print: Print) -> impl Iterator<Item = u64> {
         self.by_tag.range((print, 0)..=(print, u64::MAX)).map(|&(_, hash)| hash)
     }
@@ -126,21 +149,21 @@ impl Book {
         budget: usize,
         now: Instant,
     ) -> bool {
-        if self.copies.bytes > budget {
+        if self.copies.bytes() > budget {
             (0..EVICTED_AT_ONCE).for_each(|_| self.retire_oldest());
         }
         if KEY_BYTES + key.name.len() > budget.min(UNREAD_BYTES / 16)
-            || self.copies.bytes > budget + budget / 8
+            || self.copies.bytes() > budget + budget / 8
         {
             return false;
         }
         let (hash, ends) = (self.records.hash_key(key), now + WATCHED_FOR);
-        // `SWAPDB` can put an entry with other tags under a watched name.
+        // Another key may have the same hash.
         let is_other = |old: &Watched| (old.db, &*old.name, &*old.prints) != (key.db, key.name, prints);
-        if self.copies.keys.get(&hash).is_some_and(is_other) {
+        if self.copies.live.keys.get(&hash).is_some_and(is_other) {
             self.end_copies(hash);
         }
-        let Copies { keys, by_end, by_tag, bytes } = &mut self.copies;
+        let Table { keys, by_end, by_tag, bytes } = &mut self.copies.live;
         let watched = keys.entry(hash).and_modify(|known| *bytes -= known.bytes()).or_insert_with(|| {
             by_end.insert((ends, hash));
             by_tag.extend(prints.iter().map(|&print| (print, hash)));
@@ -161,15 +184,15 @@ impl Book {
     /// The key with this hash has changed.
     #[inline]
     pub fn end_copies(&mut self, hash: u64) {
-        if let Some(watched) = self.copies.remove(hash) {
+        if let Some(watched) = self.copies.live.remove(hash) {
             watched.watchers.iter().for_each(|&inbox| self.notify(inbox, Some(&watched.name)));
         }
     }
 
     pub fn end_tagged_copies(&mut self, prints: &[Print]) {
         let (mut hashes, mut work) = (Vec::new(), 0);
-        let is_bearable = prints.iter().flat_map(|&print| self.copies.tagged(print)).all(|hash| {
-            let watched = &self.copies.keys[&hash];
+        let is_bearable = prints.iter().flat_map(|&print| self.copies.live.tagged(print)).all(|hash| {
+            let watched = &self.copies.live.keys[&hash];
             hashes.push(hash);
             work += 4 + watched.prints.len() + watched.watchers.len();
             work <= MOST_WORK
@@ -181,10 +204,10 @@ impl Book {
         }
     }
 
-    /// The keys stay watched until their time is up, which spares a stall.
     pub fn end_all_copies(&mut self) {
         if self.copies.len() > 0 {
             self.inboxes.ids().into_iter().for_each(|inbox| self.notify(inbox, None));
+            self.copies.ended.push(std::mem::take(&mut self.copies.live));
         }
     }
 
@@ -199,11 +222,14 @@ impl Book {
 
     /// A key that has been read since it was filed is filed anew instead.
     fn retire_oldest(&mut self) {
-        let Some((_, hash)) = self.copies.by_end.pop_first() else { return };
-        match self.copies.keys.get_mut(&hash).filter(|watched| watched.ends > watched.filed) {
+        if self.copies.free_one() {
+            return;
+        }
+        let Some((_, hash)) = self.copies.live.by_end.pop_first() else { return };
+        match self.copies.live.keys.get_mut(&hash).filter(|watched| watched.ends > watched.filed) {
             Some(watched) => {
                 watched.filed = watched.ends;
-                self.copies.by_end.insert((watched.ends, hash));
+                self.copies.live.by_end.insert((watched.ends, hash));
             }
             None => self.end_copies(hash),
         }

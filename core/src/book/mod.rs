@@ -103,7 +103,7 @@ impl Book {
     pub fn is_empty(&self) -> bool {
         self.records.len() + self.limits.uses().len() + self.loads.len() + self.holders.len() == 0
             && self.tied.len() + self.waiting.len() + self.alarms.len() + self.holds.len() + self.leases == 0
-            && self.copies.len() == 0
+            && self.copies.bytes() == 0
             && self.inboxes.is_empty()
             && self.backlog.is_empty()
     }

@@ -117,14 +117,24 @@ fn a_copy_ends_in_time_for_an_early_refresh() {
 fn a_tag_on_many_copies_and_a_reader_who_falls_behind_end_them_all() {
     let mut host = start(1);
     let name = |number| format!("{number:0200}");
-    for number in 0..10_000 {
-        host.setj(&name(number), "v", "1h TAGS 1 all");
-        host.keep(1, &name(number), "").unwrap();
-    }
+    let copy_all = |host: &mut Host| {
+        for number in 0..10_000 {
+            host.setj(&name(number), "v", "1h TAGS 1 all");
+            host.keep(1, &name(number), "").unwrap();
+        }
+    };
+    copy_all(&mut host);
     host.invalidate_tags("1 all");
     host.pass(1);
     assert!(host.notices.drain(..).all(|(_, notices)| notices.count == 1 && notices.keys.is_empty()));
 
+    host.setj("other", "v", "1h STALE 1h");
+    host.keep(1, "other", "").unwrap();
+    host.invalidate_tags("1 all");
+    host.pass(1);
+    assert_eq!((&host.notices[..], host.cache.copied_keys()), (&[][..], 1), "a repeat ends no other copy");
+
+    copy_all(&mut host);
     (0..10_000).for_each(|number| host.del(&name(number)));
     host.pass(1);
     assert!(matches!(&host.notices[..], [(1, Notices { count: 10_001, keys, .. })] if keys.is_empty()));

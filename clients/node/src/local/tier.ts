@@ -89,7 +89,7 @@ export class LocalTier {
 
   forget(key: string): void {
     this.#reads.delete(key);
-    this.#copies.delete(key);
+    this.#drop(key);
   }
 
   clear(): void {
@@ -98,21 +98,29 @@ export class LocalTier {
     this.#hand = undefined;
   }
 
+  /** An idle iterator keeps every table that the map outgrows, so the hand is let go. */
+  #drop(key: string): void {
+    if (this.#copies.delete(key)) this.#hand = undefined;
+  }
+
   #find(key: string, { beta = 0 }: Policy, now: number): Copy | undefined {
     const copy = this.#copies.get(key);
     if (!copy) return undefined;
     const { session } = copy;
     if (now >= copy.until || now >= session.until || copy.began < session.since) {
-      this.#copies.delete(key);
+      this.#drop(key);
       return undefined;
     }
     return session.count < session.awaited || beta > copy.beta ? undefined : copy;
   }
 
   #keep(key: string, reply: Reply | undefined, start: Start, { beta = 0 }: Policy): void {
-    if (!reply?.permit || reply.token) return;
+    if (!reply || reply.state === "down") return;
+    if (!reply.permit || reply.token || start.tick < reply.permit.session.since) {
+      this.#drop(key);
+      return;
+    }
     const { session, ms } = reply.permit;
-    if (ms === 0 || start.tick < session.since) return;
     const old = this.#copies.get(key);
     if (!old && this.#copies.size >= this.config.localSize) this.#evict();
     const same = reply.data && old?.data?.equals(reply.data) ? old : undefined;
@@ -149,7 +157,7 @@ export class LocalTier {
       return value;
     } catch {
       // The read loop deals with a value that can't be read.
-      this.#copies.delete(key);
+      this.#drop(key);
       return undefined;
     }
   }
