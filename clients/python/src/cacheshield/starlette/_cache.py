@@ -1,0 +1,108 @@
+"""An application's cache, and its decorator."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
+from functools import wraps
+from typing import Any, ClassVar, Unpack
+
+import redis.asyncio
+
+from .. import AsyncShield, Options, Settings
+from ._endpoint import Endpoint
+from ._identity import Identity
+from ._loads import refuse_background
+from ._page import names
+from ._route import CachedRoute
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Coroutine[Any, Any, Any]]]
+
+
+class ShieldCache:
+    """Caches routes through `shield`, which it makes from a client and settings, or is given."""
+
+    _endpoint: ClassVar[type[Endpoint]] = Endpoint
+
+    def __init__(
+        self,
+        client: redis.asyncio.Redis | redis.asyncio.RedisCluster | AsyncShield,
+        *,
+        ignore_headers: Iterable[str] = (),
+        **settings: Unpack[Settings],
+    ) -> None:
+        self._ignore_headers = names("ignore_headers", ignore_headers)
+        refuse_background(settings)
+        # A route replaces these options of the shield's with its own, so it needs their values.
+        self._defaults: dict[str, Any] = {
+            name: value
+            for name, value in settings.items()
+            if name in ("ttl", "null_ttl", "tags", "store_if")
+        }
+        if isinstance(client, AsyncShield):
+            for name in settings.keys() - self._defaults.keys():
+                raise TypeError(f"give {name} to the shield, since this cache doesn't make its own")
+            self.shield = client
+        else:
+            self.shield = AsyncShield(client, **settings)
+
+    def route(
+        self,
+        *,
+        per: str | None = None,
+        ignore: Iterable[str] = (),
+        shared: bool = False,
+        vary: Iterable[str] = (),
+        **options: Unpack[Options],
+    ) -> _Decorator:
+        """Caches a route's responses, and renders each once for all processes.
+
+        An argument that doesn't come from the URL must be in the template `per`, which becomes part
+        of the key, or in `ignore`. Requests whose credentials or other headers differ get separate
+        responses unless `shared` is true; those in `vary` always count.
+        """
+        if not isinstance(shared, bool):
+            raise TypeError(f"shared must be True or False, not {shared!r}")
+        if per is not None and not isinstance(per, str):
+            raise TypeError(f'per must be a template such as "{{user.id}}", not {per!r}')
+        ignored, varied = names("ignore", ignore), names("vary", vary)
+        identity = Identity(shared, varied, self._ignore_headers)
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
+            _refuse_unfit(function)
+            endpoint = self._endpoint(function)
+            route = CachedRoute(
+                self.shield, endpoint, identity, per, ignored, varied, {**self._defaults, **options}
+            )
+
+            @wraps(function)
+            async def cached(*args: Any, **arguments: Any) -> Any:
+                if args:
+                    arguments = endpoint.signature.bind_partial(*args, **arguments).arguments
+                if endpoint.request_name not in arguments:  # The application itself is calling.
+                    return await endpoint.call(arguments)
+                return await route.serve(arguments)
+
+            vars(cached)["__signature__"] = endpoint.signature
+            return cached
+
+        return decorate
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Stops start-up if the server lacks the module, and closes the shield at the end."""
+        async with self.shield:
+            await self.shield.get("route:start-up")
+            yield
+
+
+def _refuse_unfit(function: Callable[..., Any]) -> None:
+    if not inspect.isroutine(function):
+        raise TypeError(f"route decorates a function, not {function!r}")
+    name = function.__qualname__
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"{name} streams its response, so it can't be cached")
+    if hasattr(function, "__wrapped__"):
+        raise TypeError(
+            f"put route directly above the def of {name}: a hit would skip the decorator below it,"
+            " which may be checking permissions"
+        )
