@@ -90,6 +90,8 @@ release-check: build ## Try the tarball, and an install from a fresh clone, in a
 
 include tools/bench/bench.mk
 include clients/clients.mk
+include clients/go/go.mk
+include clients/java/java.mk
 include clients/apps/apps.mk
 include clients/recipes/recipes.mk
 include tests/production/production.mk

@@ -28,6 +28,13 @@ PYTHON_PATH = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH"
 _PYTHON = [sys.executable, ROOT / "clients/tests/worker.py"]
 _NODE = ["node", ROOT / "clients/node/test/worker.mjs"]
 DRIVERS = {"threads": _PYTHON, "asyncio": _PYTHON, "ioredis": _NODE, "node-redis": _NODE}
+WORKERS = {
+    **DRIVERS,
+    "go": [ROOT / "target/go/worker"],
+    "java": ["java", f"@{ROOT}/target/java/worker.args"],
+}
+CHOSEN = os.environ.get("CACHESHIELD_DRIVERS", " ".join(DRIVERS)).split()
+"""The drivers that the scenarios run on."""
 
 EVENT_LOOPS = ("asyncio", "ioredis", "node-redis")
 """The drivers on which a call costs no thread, and can be cancelled while it waits."""
@@ -59,7 +66,7 @@ class Worker:
         self.held: list[dict[str, Any]] | None = None
         """The calls that are being gathered for one turn."""
         pipe = subprocess.PIPE
-        command = [*DRIVERS[driver], driver]
+        command = [*WORKERS[driver], driver]
         env = {**os.environ, "PYTHONPATH": PYTHON_PATH}
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env)
         threading.Thread(target=self._listen, daemon=True).start()
@@ -275,7 +282,7 @@ class App:
 
     def exit(self) -> int:
         """Ends the worker's input with the shield still open, and waits for its exit status."""
-        if DRIVERS[self.worker.driver] is _NODE:
+        if WORKERS[self.worker.driver] is _NODE:
             self.close(client_only=True)
         self.worker.process.stdin.close()
         return self.worker.process.wait(PATIENCE)

@@ -2,24 +2,50 @@
 
 A scenario that makes sense only for some says so: `@pytest.mark.only("cluster", "ioredis")`. A
 scenario's mark adds to its file's.
+
+The Go and Java packages run the scenarios when CACHESHIELD_DRIVERS names them, apart from those that
+`lacks/<driver>.txt` lists as patterns of test ids, each under a comment that gives the reason.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from functools import cache
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import pytest
-from apps import DRIVERS, App, Worker
+from apps import CHOSEN, DRIVERS, WORKERS, App, Worker
 from servers import KINDS, Standalone
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     only = {name for mark in metafunc.definition.iter_markers("only") for name in mark.args}
-    for fixture, names in (("driver", DRIVERS), ("kind", KINDS)):
-        if fixture in metafunc.fixturenames:
-            metafunc.parametrize(fixture, [name for name in names if name in only] or list(names))
+    if "driver" in metafunc.fixturenames:
+        is_for_all = only.isdisjoint(WORKERS)
+        metafunc.parametrize("driver", [name for name in WORKERS if is_for_all or name in only])
+    if "kind" in metafunc.fixturenames:
+        metafunc.parametrize("kind", [name for name in KINDS if name in only] or list(KINDS))
+
+
+@cache
+def _lacks(driver: str) -> list[str]:
+    path = Path(__file__).with_name("lacks") / f"{driver}.txt"
+    lines = [] if driver in DRIVERS else path.read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _is_chosen(item: pytest.Item) -> bool:
+    driver = item.callspec.params.get("driver") if hasattr(item, "callspec") else None
+    if driver is None:
+        return not set(CHOSEN).isdisjoint(DRIVERS)
+    name = f"{item.path.name}::{item.name}"
+    return driver in CHOSEN and not any(fnmatchcase(name, f"{each}*") for each in _lacks(driver))
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items[:] = filter(_is_chosen, items)
 
 
 @pytest.fixture(scope="session")
