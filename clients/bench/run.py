@@ -11,7 +11,7 @@ import speed
 import tags
 from servers import Cluster, Standalone
 
-USUAL = ["python", "local", "notices", "node", "rivals"]
+USUAL = ["python", "local", "notices", "node", "nest", "rivals"]
 
 
 def node() -> None:
@@ -20,12 +20,18 @@ def node() -> None:
         subprocess.run(["node", script, str(redis.port), str(cluster.port)], check=True)
 
 
+def nest() -> None:
+    with Standalone() as redis:
+        subprocess.run(["node", Path(__file__).with_name("nest.mjs"), str(redis.port)], check=True)
+
+
 def main() -> None:
     parts = {
         "python": speed.main,
         "local": local.main,
         "notices": notices.main,
         "node": node,
+        "nest": nest,
         "rivals": rivals.main,
         "tags": lambda: tags.main(arguments.entries),
     }

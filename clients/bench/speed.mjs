@@ -10,6 +10,7 @@ import { Cluster, Redis } from "ioredis";
 import { createClient, createCluster } from "redis";
 import { Shield } from "../node/dist/index.js";
 import { invalidationDelays } from "./invalidator.mjs";
+import { round, row } from "./rounds.mjs";
 
 const ROUNDS = 7;
 const ROUND_MS = 50;
@@ -20,16 +21,6 @@ const [alone, seed] = process.argv.slice(2, 4).map((port) => ({ host: "127.0.0.1
 /** A third argument picks the tables whose titles match it. */
 const wanted = new RegExp(process.argv[4] ?? "");
 
-const row = (id) => ({
-  id,
-  name: "Ada Lovelace",
-  email: "ada@example.com",
-  active: true,
-  score: 98.5,
-  roles: ["admin", "editor", "viewer"],
-  address: { street: "12 St James's Square", city: "London", zip: "SW1Y 4JH" },
-  bio: "x".repeat(84),
-});
 const SIZES = {
   "16 B": { value: { id: 123456789 }, count: 1000 },
   "300 B": { value: row(1), count: 1000 },
@@ -64,19 +55,6 @@ async function fill(kind, size) {
     keys.flatMap((k) => [client.set(`node:plain:${k}`, text), shield.set(k, value)]),
   );
   return keys;
-}
-
-/** Microseconds a call. */
-async function round(call, keys, callers, stride, ms) {
-  let calls = 0;
-  const began = performance.now();
-  const caller = async () => {
-    do {
-      for (let left = stride; left > 0; left--) await call(keys[calls++ % keys.length]);
-    } while (performance.now() - began < ms);
-  };
-  await Promise.all(Array.from({ length: callers }, caller));
-  return ((performance.now() - began) * 1000) / calls;
 }
 
 /** Prints each of `ours` against each of `peers`. Every call must give `expected`. */

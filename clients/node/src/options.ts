@@ -103,6 +103,11 @@ export interface InvalidateOptions {
 export interface Settings extends Omit<Options, "signal"> {
   /** Goes before keys, tags and filter names on the server. */
   prefix?: string;
+  /**
+   * For a rollout beside instances that still use `GET`: only plain strings are written, and no lease
+   * is taken. Absences and tagged values are not stored.
+   */
+  bridge?: boolean;
   /** 0 means no inbox, so that waiters poll. Any other number means one for each primary. */
   waitConnections?: number;
   backgroundLoads?: number;

@@ -116,6 +116,7 @@ export type Config = ReturnType<typeof configOf>;
 export function configOf(settings: Settings) {
   const {
     prefix = "",
+    bridge = false,
     waitConnections = 1,
     backgroundLoads = 16,
     directLoads = 8,
@@ -141,6 +142,7 @@ export function configOf(settings: Settings) {
   const log = logTo(logger);
   return {
     prefix,
+    bridge: flag("bridge", bridge),
     waitConnections: count("waitConnections", waitConnections, 0),
     backgroundLoads: count("backgroundLoads", backgroundLoads, 1),
     directLoads: count("directLoads", directLoads, 1),

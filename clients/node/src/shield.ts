@@ -38,6 +38,7 @@ import {
   withTtl,
 } from "./policy.js";
 import { Reading } from "./reading.js";
+import { BridgeStore } from "./redis/bridge.js";
 import { RedisStore } from "./redis/store.js";
 import type { Chosen, Hit, Result, Storable, Traits } from "./results.js";
 import { Store } from "./store.js";
@@ -76,8 +77,8 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     const config = configOf(settings);
     const clock = client instanceof Store ? client.clock : performance;
     const local = config.localSize ? new LocalTier(config, clock) : undefined;
-    const store =
-      client instanceof Store ? client : new RedisStore(driverOf(client), config, local);
+    const Remote = config.bridge ? BridgeStore : RedisStore;
+    const store = client instanceof Store ? client : new Remote(driverOf(client), config, local);
     this.#config = config;
     this.#store = store;
     this.#local = local;

@@ -53,3 +53,16 @@ export async function eventually(condition) {
     await sleep(5);
   }
 }
+
+/** Settings for a cache on the server, under a prefix of its own. */
+export function cacheSettings(settings = {}) {
+  const client = settings.client ?? new Redis(process.env.CACHESHIELD_URL);
+  return { client, prefix: `${randomUUID()}:`, ...recorded().hooks, ...settings };
+}
+
+/** A client that is closed, so that every command finds Redis down. */
+export function closedClient() {
+  const client = new Redis(process.env.CACHESHIELD_URL, { lazyConnect: true });
+  client.disconnect();
+  return client;
+}

@@ -76,6 +76,18 @@ export function fill(key: Arg, entry: Entry, policy: Policy, tags: Arg[], token?
   ];
 }
 
+/** Stores a plain string. With `yields`, only if the key has no fresh value. */
+export function plainFill(
+  key: Arg,
+  data: Arg,
+  ttl: number,
+  policy: Policy,
+  yields: boolean,
+): Command {
+  const options = [...option("JITTER", policy.jitter), ...(yields ? ["NX"] : [])];
+  return ["CACHE.SETJ", key, data, span(ttl), ...options];
+}
+
 export function release(key: Arg, token: Buffer, policy: Policy, ending?: Ending): Command {
   const backoff = option("BACKOFF", (ending === "backoff" && policy.backoff) || undefined);
   const pass = option("PASS", ending === "pass" ? policy.passTtl : undefined);
@@ -110,6 +122,10 @@ export interface Count {
 export function parseCounts(answer: unknown): Count[] {
   const fields = (answer as unknown[][])[2];
   return fields ? [{ session: Number(fields[0]), count: Number(fields[1]) }] : [];
+}
+
+export function scan(cursor: string, pattern: string, type: string): Command {
+  return ["SCAN", cursor, "MATCH", pattern, "COUNT", "1000", "TYPE", type];
 }
 
 export const slots = (): Command => ["CLUSTER", "SLOTS"];

@@ -19,7 +19,7 @@ export class RedisStore extends Store {
   readonly clock: Clock = performance;
   readonly client: object;
   readonly prefix: string;
-  readonly #server: Server;
+  protected readonly server: Server;
   readonly #tickets: Tickets;
   readonly #notices: Notices | undefined;
   readonly #inboxes: Inboxes;
@@ -29,11 +29,11 @@ export class RedisStore extends Store {
     super();
     this.client = driver.client;
     this.prefix = config.prefix;
-    this.#server = new Server(driver, config);
-    this.#tickets = new Tickets(this.#server);
-    this.#notices = local && new Notices(this.#server, local);
-    this.#inboxes = new Inboxes(this.#server, this.#tickets, this.#notices);
-    this.#reads = new Reads(this.#server, this.#tickets, this.#inboxes);
+    this.server = new Server(driver, config);
+    this.#tickets = new Tickets(this.server);
+    this.#notices = local && new Notices(this.server, local);
+    this.#inboxes = new Inboxes(this.server, this.#tickets, this.#notices);
+    this.#reads = new Reads(this.server, this.#tickets, this.#inboxes);
   }
 
   read(call: Call, keys: Keys, replies: Replies): Promise<unknown> | undefined {
@@ -49,25 +49,25 @@ export class RedisStore extends Store {
   }
 
   async get(call: Call, key: string, fresh: boolean): Promise<Reply> {
-    const get = commands.get(this.#server.prefixed(key), fresh);
-    return commands.parseReply(await this.#server.attempt(key, get, call));
+    const get = commands.get(this.server.prefixed(key), fresh);
+    return commands.parseReply(await this.server.attempt(key, get, call));
   }
 
   extend(call: Call, ms: number): void {
     for (const [key, { token }] of call.grants) {
-      this.#server.notify(key, commands.extend(this.#server.prefixed(key), token, ms));
+      this.server.notify(key, commands.extend(this.server.prefixed(key), token, ms));
     }
   }
 
   async fill(call: Call, key: string, entry: Entry): Promise<void> {
     const { token, ticket } = call.grants.get(key) as Grant;
     try {
-      const ms = await this.#server.gather(key, this.#spellFill(key, entry, call.policy, token));
+      const ms = await this.server.gather(key, this.#spellFill(key, entry, call.policy, token));
       call.grants.delete(key);
       if (ticket !== undefined) this.#tickets.forget(ticket);
-      if (Number(ms) === 0) this.#server.config.report("fill_refused", key);
+      if (Number(ms) === 0) this.server.config.report("fill_refused", key);
     } catch (error) {
-      this.#server.config.report("fill_refused", key, error);
+      this.server.config.report("fill_refused", key, error);
       if (entry.tags.length > 0 && !(error instanceof UnavailableError)) this.#logTags(key, error);
       const passed = this.release(call, [key], "pass");
       // The caller shouldn't wait a second time for a server that is down.
@@ -77,7 +77,7 @@ export class RedisStore extends Store {
 
   /** The read can't see that the tags will be refused, so nothing else shows the mistake. */
   #logTags(key: string, error: unknown): void {
-    this.#server.config.logOnce(
+    this.server.config.logOnce(
       "refused tags",
       `Redis refuses to store ${quoted(key)} with its tags`,
       error,
@@ -89,7 +89,7 @@ export class RedisStore extends Store {
       const { token, ticket } = call.grants.get(key) as Grant;
       call.grants.delete(key);
       try {
-        await this.#server.run(commands.release, key, token, call.policy, ending);
+        await this.server.run(commands.release, key, token, call.policy, ending);
         if (ticket !== undefined) this.#tickets.forget(ticket);
       } catch {
         // A server that refuses writes still takes this. Without a ticket, the lease runs out.
@@ -100,26 +100,30 @@ export class RedisStore extends Store {
   }
 
   async set(key: string, entry: Entry, policy: Policy): Promise<void> {
-    await this.#server.send(key, this.#spellFill(key, entry, policy));
+    await this.server.send(key, this.#spellFill(key, entry, policy));
   }
 
   #spellFill(key: string, entry: Entry, policy: Policy, token?: Buffer): Command {
-    const tags = entry.tags.map((tag) => this.#server.prefixed(tag));
-    return commands.fill(this.#server.prefixed(key), entry, policy, tags, token);
+    const tags = entry.tags.map((tag) => this.server.prefixed(tag));
+    return commands.fill(this.server.prefixed(key), entry, policy, tags, token);
   }
 
   async invalidate(key: string, how: Invalidation): Promise<boolean> {
-    return Number(await this.#server.run(commands.invalidate, key, how)) === 1;
+    return Number(await this.server.run(commands.invalidate, key, how)) === 1;
   }
 
   async invalidateTags(tags: Keys, how: Invalidation, reached: Set<string>): Promise<void> {
     const id = this.#notices && this.#tickets.inboxId;
-    const counts = await invalidateTags(this.#server, tags, how, reached, id);
+    const counts = await invalidateTags(this.server, tags, how, reached, id);
     this.#notices?.expect(counts);
   }
 
   primaryOf(key: string): string {
-    return this.#server.primary(key);
+    return this.server.primary(key);
+  }
+
+  protected readAsksFilter(call: Call, key: string): boolean {
+    return this.#reads.asksFilter(call, key);
   }
 
   /** Asks the filter where the read couldn't. */
@@ -127,47 +131,47 @@ export class RedisStore extends Store {
     const { guard } = call.policy;
     if (!guard) return [];
     const absent: string[] = [];
-    const unasked = keys.filter((key) => !this.#reads.asksFilter(call, key));
+    const unasked = keys.filter((key) => !this.readAsksFilter(call, key));
     for (const batch of grouped(unasked, () => 0)) {
       const items = batch.map((key) => guardedItem(guard, key));
-      const check = commands.check(this.#server.prefixed(guard.filter), items);
-      const verdicts = (await this.#server.attempt(guard.filter, check)) as unknown[] | undefined;
+      const check = commands.check(this.server.prefixed(guard.filter), items);
+      const verdicts = (await this.server.attempt(guard.filter, check)) as unknown[] | undefined;
       absent.push(...batch.filter((_, at) => Number(verdicts?.[at]) === 0));
     }
     return absent;
   }
 
   async addToFilter(name: string, items: (string | Buffer)[]): Promise<void> {
-    const answers = (await this.#server.run(commands.add, name, items)) as unknown[];
+    const answers = (await this.server.run(commands.add, name, items)) as unknown[];
     for (const answer of answers) if (answer instanceof Error) throw answer;
   }
 
   /** The build belongs to the inbox, so that a dead builder is replaced at once. */
   async beginFilter(name: string, build: Build): Promise<Buffer | null> {
     // An inbox can't be opened before the client has connected, which any command waits for.
-    if (!this.#server.driver.isReady()) await this.#server.run(commands.describe, name);
+    if (!this.server.driver.isReady()) await this.server.run(commands.describe, name);
     const id = (await this.#inboxes.open(name)) && this.#tickets.inboxId;
-    const begin = (inbox?: string) => this.#server.run(commands.begin, name, build, inbox);
+    const begin = (inbox?: string) => this.server.run(commands.begin, name, build, inbox);
     const token = await begin(id).catch((error) => {
       if (commands.isNoSuchInbox(error)) return begin();
       // The build may have begun, and without its token only this can end it.
-      if (id && isOutage(error)) this.#inboxes.drop(this.#server.primary(name));
+      if (id && isOutage(error)) this.#inboxes.drop(this.server.primary(name));
       throw error;
     });
     return token as Buffer | null;
   }
 
   async commitFilter(name: string, token: Buffer): Promise<boolean> {
-    return Number(await this.#server.run(commands.commit, name, token)) === 1;
+    return Number(await this.server.run(commands.commit, name, token)) === 1;
   }
 
   async abortFilter(name: string, token: Buffer): Promise<void> {
-    await this.#server.run(commands.abort, name, token).catch(() => {});
+    await this.server.run(commands.abort, name, token).catch(() => {});
   }
 
   close(): void {
     this.#inboxes.close();
-    this.#server.close();
+    this.server.close();
   }
 }
 
