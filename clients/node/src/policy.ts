@@ -139,6 +139,9 @@ export function configOf(settings: Settings) {
   if (flag("localDecoded", localDecoded) && localSize === 0) {
     throw new TypeError("localDecoded needs localSize, which turns the local tier on");
   }
+  if (localSize > 0 && waitConnections === 0) {
+    throw new TypeError("localSize needs the inbox, which waitConnections: 0 turns off");
+  }
   const log = logTo(logger);
   return {
     prefix,

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { bytes } from "cacheshield";
+import { bytes, Shield } from "cacheshield";
 import { eventually, fake, never, real } from "./support.mjs";
 
 async function copied(t, make, settings) {
@@ -57,4 +57,21 @@ test("a client that reconnects may have a new primary, so the copies end", async
   redis.disconnect(true);
   await new Promise((resolve) => redis.once("ready", resolve));
   assert.deepEqual([await isLocal(), await isLocal()], [false, true]);
+});
+
+test("selecting another database ends the copies", async (t) => {
+  const { shield, redis, events } = real(t, { localSize: 10 });
+  await eventually(async () => {
+    await shield.getOrLoad("k", () => "first");
+    return events.includes("local_hit");
+  });
+  await redis.select(6);
+  assert.equal(await shield.getOrLoad("k", () => "second"), "second");
+});
+
+test("the tier can't be on without an inbox", () => {
+  assert.throws(
+    () => new Shield({}, { localSize: 1, waitConnections: 0 }),
+    /localSize.*waitConnections/,
+  );
 });

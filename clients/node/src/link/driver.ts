@@ -33,8 +33,8 @@ export interface Driver {
   readonly client: Pick<EventEmitter, "on" | "off">;
   /** The event by which the client says that it was closed for good. */
   readonly endEvent: string;
-  /** The event by which it says that it may have gone over to another primary. */
-  readonly switchEvent: string;
+  /** The events by which it says that it may have gone over to another primary or database. */
+  readonly switchEvents: string[];
   /** Whether the client itself holds a turn's commands back, to write them when the turn ends. */
   readonly pipelines: boolean;
   /** The client's `keyPrefix`. Neither library applies it to a module's commands. */

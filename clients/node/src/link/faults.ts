@@ -18,6 +18,9 @@ const REPLY = /^[A-Z]{3,} /;
 /** Whether the server ran nothing of the command, because of what it names or who sent it. */
 export const isRefusal = (error: unknown) => REFUSAL.test(messageOf(error));
 
+export const isWrongType = (error: unknown): error is Error =>
+  error !== undefined && messageOf(error).startsWith("WRONGTYPE ");
+
 /** Such a server still serves hits. */
 export const isUnwritable = (error: unknown) => /^(OOM|MISCONF|NOREPLICAS) /.test(messageOf(error));
 

@@ -60,7 +60,7 @@ export function ioredis(client: IoClient): Driver {
   return {
     client,
     endEvent: "end",
-    switchEvent: "ready",
+    switchEvents: ["ready", "select"],
     pipelines: client.options.enableAutoPipelining ?? false,
     together(sends) {
       const streams = new Set<Socket>();

@@ -60,7 +60,7 @@ export function nodeRedis(client: NodeRedisClient): Driver {
   return {
     client,
     endEvent: "end",
-    switchEvent: "getSentinelNode" in client ? "topology-change" : "ready",
+    switchEvents: ["getSentinelNode" in client ? "topology-change" : "ready"],
     pipelines: true,
     together(sends) {
       for (const send of sends) send();

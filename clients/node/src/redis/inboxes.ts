@@ -111,9 +111,9 @@ export class Inboxes {
   }
 
   #follow(method: "on" | "off"): void {
-    const { client, endEvent, switchEvent } = this.server.driver;
+    const { client, endEvent, switchEvents } = this.server.driver;
     client[method](endEvent, this.#dropAll);
-    if (this.notices) client[method](switchEvent, this.notices.doubt);
+    if (this.notices) for (const event of switchEvents) client[method](event, this.notices.doubt);
   }
 
   #start(key: string, primary: string): Inbox {

@@ -57,6 +57,6 @@ export class Notices {
     }
   }
 
-  /** The client may now be talking to another primary than the inbox is. */
+  /** The client may now be talking to another primary than the inbox is, or to another database. */
   readonly doubt = (): void => this.local.clear();
 }

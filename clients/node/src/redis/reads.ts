@@ -38,12 +38,14 @@ export class Reads {
   #readSlot(call: Call, keys: Keys, replies: Replies): Promise<void> | undefined {
     if (call.kind !== "refresh" && !this.server.admits(keys[0])) return undefined;
     // Without an open inbox a hit is served as it is, and would never be refreshed early.
-    if (call.policy.beta !== undefined) return this.#openAndSend(call, keys, replies);
+    if (call.policy.beta !== undefined) return this.#openAndSend(call, keys, replies, true);
     return this.#send(call, keys, replies, this.inboxes.isUsable(keys[0]));
   }
 
-  async #openAndSend(call: Call, keys: Keys, replies: Replies): Promise<void> {
-    return this.#send(call, keys, replies, (await this.inboxes.open(keys[0], call)) ?? false);
+  /** A `first` read names the inbox even if it isn't open yet, so that it can be withdrawn. */
+  async #openAndSend(call: Call, keys: Keys, replies: Replies, first = false): Promise<void> {
+    const inbox = await this.inboxes.open(keys[0], call);
+    return this.#send(call, keys, replies, inbox ?? (first && this.inboxes.isUsable(keys[0])));
   }
 
   /** `inbox` is `true` for one that may or may not be open. */
@@ -93,10 +95,12 @@ export class Reads {
   }
 
   /** Ends the read's tickets. In an outage its keys stay `down`. */
-  async #fail({ call, keys, tickets }: Read, cause: unknown): Promise<void> {
+  async #fail({ call, keys, tickets, item }: Read, cause: unknown): Promise<void> {
     if (!isUnwritable(cause)) this.tickets.withdraw(tickets);
     else for (const { number } of tickets) this.tickets.forget(number);
-    const error = await this.server.explain(keys[0], cause, call);
+    const { guard } = call.policy;
+    const names = guard && item !== undefined ? [...keys, guard.filter] : keys;
+    const error = await this.server.explain(keys[0], cause, call, names);
     if (!(error instanceof UnavailableError) || call.kind === "refresh") throw error;
   }
 }

@@ -5,7 +5,7 @@ import slotOf from "cluster-key-slot";
 import type { Call } from "../call.js";
 import { messageOf, quoted, ShieldTimeoutError, UnavailableError } from "../errors.js";
 import { type Arg, type Command, type Driver, ignore } from "../link/driver.js";
-import { Diagnosis, isClientTimeout, isUnwritable } from "../link/faults.js";
+import { Diagnosis, isClientTimeout, isUnwritable, isWrongType } from "../link/faults.js";
 import type { Config } from "../policy.js";
 import { LATE, within } from "../timing.js";
 import { Breaker } from "./breaker.js";
@@ -89,8 +89,17 @@ export class Server {
     return this.#explained(key, answer, call);
   }
 
-  /** Sends now, and waits as long as `call` would. Whoever gets its error must `explain` it. */
-  async exchange(key: string, command: Command, call?: Call, signal?: AbortSignal) {
+  /**
+   * Sends now, and waits as long as `call` would. Whoever gets its error must `explain` it. An answer
+   * that comes after the error goes to `late`.
+   */
+  async exchange(
+    key: string,
+    command: Command,
+    call?: Call,
+    signal?: AbortSignal,
+    late?: (answer: unknown) => void,
+  ) {
     const { redisTimeout } = this.config;
     const timeout = Math.min(redisTimeout, call?.policy.timeout ?? Infinity);
     const breaker = this.#breakerOf(key);
@@ -114,18 +123,20 @@ export class Server {
       if (breaker.succeeded() && !this.#closed) this.config.report("breaker_closed", key);
       return answer;
     } catch (error) {
+      if (late) pending.then(late, ignore);
       const half = (performance.now() - sent) / 2;
       throw call && isClientTimeout(error) && breaker.isBacklogged(sent, half) ? UNANSWERED : error;
     }
   }
 
   /** The error to throw for a command that failed. Only an outage counts towards the breaker. */
-  async explain(key: string, failure: unknown, call?: Call): Promise<unknown> {
+  async explain(key: string, failure: unknown, call?: Call, names = [key]): Promise<unknown> {
     if (call?.signal?.aborted) return call.signal.reason;
     const cause = failure === UNANSWERED ? unanswered(key) : failure;
     const patience = Math.min(this.config.redisTimeout, call?.remaining() ?? Infinity);
     const mistake = await this.diagnosis.mistakeBehind(cause, this.prefixed(key), patience);
     if (!mistake && cause instanceof ShieldTimeoutError) return cause;
+    if (isWrongType(mistake)) mistake.message += ` (for ${listed(names)})`;
     this.config.report("redis_error", key, mistake ?? cause);
     if (mistake) return mistake;
     const opens = !isUnwritable(cause) && this.#breakerOf(key).failed();
@@ -165,6 +176,19 @@ export class Server {
       throw await this.explain(key, error, call);
     });
   }
+}
+
+/** The most keys that an error names. */
+const NAMED = 20;
+
+function listed(names: string[]): string {
+  const more = names.length > NAMED ? ` or ${names.length - NAMED} more` : "";
+  return (
+    names
+      .slice(0, NAMED)
+      .map((name) => quoted(name))
+      .join(" or ") + more
+  );
 }
 
 const unanswered = (key: string) =>

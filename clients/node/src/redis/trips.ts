@@ -117,13 +117,25 @@ export class Trips {
     commands.withReadOptions(read, call, inboxId, first.tickets[0]?.number, localSize > 0);
     trip.doubtful = this.inboxes.mayLinger(key);
     const signal = trip.reads.length === 1 ? call.signal : undefined;
-    const answer = await this.server.exchange(key, read, call, signal);
+    const late = ticketed
+      ? undefined
+      : (answer: unknown) => this.#giveBack(call, keys, many ? (answer as unknown[]) : [answer]);
+    const answer = await this.server.exchange(key, read, call, signal, late);
     const answers = many ? (answer as unknown[]) : [answer];
     this.#largest = answers.reduce<number>(
       (size, each) => Math.max(size, commands.sizeOf(each)),
       this.#largest >> 1,
     );
     return answers;
+  }
+
+  /** With no ticket to withdraw, the leases of a read that its call gave up on end only by their tokens. */
+  #giveBack({ policy }: Call, keys: string[], answers: unknown[]): void {
+    const { server } = this;
+    for (const [at, key] of keys.entries()) {
+      const { token } = commands.parseReply(answers[at]);
+      if (token) server.notify(key, commands.release(server.prefixed(key), token, policy));
+    }
   }
 
   #spellOne({ call, keys: [key], item }: Read): Command {
