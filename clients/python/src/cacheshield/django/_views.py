@@ -38,7 +38,11 @@ def cache_page(
     length = None if timeout is None else int(timeout)
     rule = Rule(cache or DEFAULT_CACHE_ALIAS, f"{key_prefix or ''}.{length}", length, options)
     templates = tags if callable(tags) else tag_list(tags)
-    return lambda view: cast(View, wraps(view)(_cached(rule, view, templates)))
+
+    def decorate(view: View) -> View:
+        return cast(View, wraps(view)(_cached(rule, view, templates)))
+
+    return decorate
 
 
 @sync_and_async_middleware

@@ -57,7 +57,8 @@ class FragmentNode(Node):
             return self.nodelist.render(context)
         key = make_template_fragment_key(self.name, vary_on)
         # The context is gone once the template has been rendered.
-        return mark_safe(cache.get_or_set(key, render, timeout, background=False, **options))
+        text: str = cache.get_or_set(key, render, timeout, background=False, **options)
+        return mark_safe(text)
 
     def _timeout(self, context: Context) -> int | None:
         timeout: Any = self.timeout.resolve(context)

@@ -1,0 +1,216 @@
+"""Django's pages and fragments: what is shared, with whom, and how often it is rendered."""
+
+import asyncio
+import itertools
+import threading
+from types import SimpleNamespace
+
+import django_site
+import pytest
+from django.conf import settings
+from django.contrib import messages
+from django.core.cache.utils import make_template_fragment_key
+from django.http import Http404, HttpResponse, StreamingHttpResponse
+from django.middleware.csrf import get_token
+from django.template import TemplateSyntaxError, engines
+from django.template.response import TemplateResponse
+from django.test import AsyncClient, Client, override_settings
+from django.urls import clear_url_caches, path
+from django.utils import translation
+from django_site import cache, together
+from servers import eventually
+
+from cacheshield.django import cache_page, tag_page
+
+__all__ = ["cache"]
+pytestmark = pytest.mark.only("standalone")
+MIDDLEWARE = [*settings.MIDDLEWARE, "cacheshield.django.CacheMiddleware"]
+
+
+def route(view):
+    def login(request, name):
+        request.session["name"] = name
+        return HttpResponse()
+
+    django_site.urlpatterns[:] = [path("login/<name>", login), path("<int:pk>", view)]
+    clear_url_caches()
+
+
+@pytest.fixture(params=["decorator", "middleware", "both"])
+def publish(request, cache):
+    """Serves a view of the request alone at /1."""
+    decorate = (lambda view: view) if request.param == "middleware" else cache_page(60)
+    with override_settings(**({} if request.param == "decorator" else {"MIDDLEWARE": MIDDLEWARE})):
+        yield lambda view: route(decorate(lambda request, pk: view(request)))
+
+
+def text(client=None, url="/1", **headers):
+    return (client or Client()).get(url, headers=headers).getvalue().decode()
+
+
+def template(source):
+    return engines["django"].from_string("{% load cacheshield %}" + source)
+
+
+def test_a_herd_renders_each_variant_once(publish, redis):
+    renders = []
+
+    def view(request):
+        renders.append(shape := request.headers["shape"])
+        if len(renders) == 1:
+            eventually("the others wait", lambda: redis.stat("waiters") >= 5)
+        return HttpResponse(shape, headers={"Vary": "Shape"})
+
+    publish(view)
+    shapes = ["round", "square", "flat"] * 2
+    assert together(lambda shape: text(shape=shape), shapes) == shapes
+    assert sorted(renders) == ["flat", "round", "square"]
+
+
+def test_urls_languages_and_methods_are_kept_apart(publish):
+    serial = itertools.count()
+    publish(lambda request: HttpResponse(f"{translation.get_language()} {next(serial)}"))
+    for _ in range(2):
+        got = [text(accept_language="de"), text(accept_language="fr"), text(url="/1?a")]
+        assert got == ["de 0", "fr 1", "en 2"]
+    assert Client().post("/1").content == b"en 3"
+    assert {"Age", "Expires", "Cache-Control"} <= set(Client().get("/1?a").headers)
+
+
+def test_a_page_that_reads_the_session_stays_with_its_user(publish):
+    publish(lambda request: HttpResponse(request.session.get("name", "nobody")))
+    clients = {"ann": Client(), "bob": Client(), "nobody": Client()}
+    for name in ("ann", "bob"):
+        clients[name].get(f"/login/{name}")
+    for _ in range(2):
+        assert [text(client) for client in clients.values()] == list(clients)
+
+
+def test_a_page_for_a_token_stays_with_its_bearer(publish):
+    publish(lambda request: HttpResponse(request.headers.get("Authorization", "nobody")))
+    assert [text(authorization="a"), text(authorization="b"), text()] == ["a", "b", "nobody"]
+
+
+PRIVATE = {
+    "cookie": lambda request, response: response.set_cookie("a", "b"),
+    "raw cookie": lambda request, response: response.__setitem__("Set-Cookie", "a=b"),
+    "private": lambda request, response: response.__setitem__("Cache-Control", "Private"),
+    "no-store": lambda request, response: response.__setitem__("Cache-Control", "a, no-store"),
+    "vary": lambda request, response: response.__setitem__("Vary", "*"),
+    "status": lambda request, response: setattr(response, "status_code", 201),
+    "csrf": lambda request, response: get_token(request),
+    "session": lambda request, response: request.session.update({"a": 1}),
+    "message": lambda request, response: messages.info(request, "hello"),
+    "user": lambda request, _: setattr(request, "user", SimpleNamespace(is_authenticated=True)),
+}
+
+
+@pytest.mark.parametrize("mark", PRIVATE)
+def test_a_private_response_is_never_shared_or_queued(publish, mark):
+    side_by_side = threading.Barrier(3, timeout=5)
+
+    def view(request):
+        if (name := request.headers["name"]) != "first":
+            side_by_side.wait()
+        PRIVATE[mark](request, response := HttpResponse(name))
+        return response
+
+    publish(view)
+    assert text(name="first") == "first"
+    assert together(lambda name: text(name=name), "abc") == list("abc")
+
+
+def test_waiters_behind_a_private_response_render_their_own(publish, redis):
+    first = threading.Lock()
+
+    def view(request):
+        if first.acquire(blocking=False):
+            eventually("the others wait", lambda: redis.stat("waiters") >= 3)
+        response = HttpResponse(request.headers["name"])
+        response.set_cookie("name", request.headers["name"])
+        return response
+
+    publish(view)
+    got = together(lambda name: Client().get("/1", headers={"name": name}), "abcd")
+    assert [r.text + r.cookies["name"].value for r in got] == ["aa", "bb", "cc", "dd"]
+
+
+def test_streams_and_callers_errors_pass(publish):
+    def view(request):
+        if (name := request.headers["name"]) == "lost":
+            raise Http404
+        if name == "broken":
+            raise OSError
+        return StreamingHttpResponse([name])
+
+    publish(view)
+    client = Client(raise_request_exception=False)
+    assert client.get("/1", headers={"name": "broken", "authorization": "a"}).status_code == 500
+    assert client.get("/1", headers={"name": "lost"}).status_code == 404
+    assert [text(name="a"), text(name="b")] == ["a", "b"]
+
+
+@pytest.mark.parametrize("middleware", [settings.MIDDLEWARE, MIDDLEWARE])
+def test_a_page_ends_with_its_own_tags_and_its_fragments(cache, middleware):
+    serial = itertools.count()
+
+    @cache_page(60, tags=["product:{pk}"])
+    def view(request, pk):
+        tag_page(request, ["learnt"])
+        source = "{{ n }}{% cache 60 f tags='part' %}.{% endcache %}"
+        return TemplateResponse(request, template(source), {"n": next(serial)})
+
+    route(view)
+    assert text() == "0."
+    with override_settings(MIDDLEWARE=middleware):
+        for n, tag in enumerate(["product:1", "learnt", "part", "other"]):
+            assert text() == text() == f"{n}."
+            cache.invalidate_tags([tag])
+        assert text() == "3."
+
+
+@pytest.mark.parametrize("middleware", [settings.MIDDLEWARE, MIDDLEWARE])
+def test_an_async_view(cache, middleware):
+    serial = itertools.count()
+
+    @cache_page(60)
+    async def view(request, pk):
+        return HttpResponse(await cache.aget_or_set("k", "v") + str(next(serial)))
+
+    async def scenario():
+        got = await asyncio.gather(*(AsyncClient().get("/1") for _ in range(4)))
+        return [response.text for response in [*got, await AsyncClient().post("/1")]]
+
+    route(view)
+    with override_settings(MIDDLEWARE=middleware):
+        assert asyncio.run(scenario()) == ["v0"] * 4 + ["v1"]
+
+
+def test_the_bridge_stores_pages_as_strings(cache, redis):
+    serial = itertools.count()
+    route(cache_page(60, cache="bridge")(lambda request, pk: HttpResponse(next(serial))))
+    assert text() == text() == "0"
+    assert [redis("TYPE", key) for key in redis.servers[0].client.keys()] == ["string"]
+
+
+def test_a_fragment_has_djangos_key_and_keeps_its_escaping(cache):
+    page = template("{% cache 60 f who stale='1m' %}<b>{{ n }}{% endcache %}")
+    got = [page.render({"who": who, "n": n}) for who, n in (("a", "<"), ("a", 2), ("b", 3))]
+    assert got == ["<b>&lt;", "<b>&lt;", "<b>3"]
+    assert cache.delete(make_template_fragment_key("f", ["a"]))
+
+
+def test_a_fragment_with_a_csrf_token_is_not_stored(cache):
+    page = template("{% cache 60 f %}{% csrf_token %}{% endcache %}")
+    route(lambda request, pk: HttpResponse(page.render({}, request)))
+    assert text() != text()
+
+
+def test_wrong_options_are_named(cache):
+    for name in ("stael", "ttl", "background"):
+        with pytest.raises(TypeError, match=name):
+            cache_page(60, **{name: 1})
+        with pytest.raises(TemplateSyntaxError, match=name):
+            template(f"{{% cache 60 f {name}=1 %}}{{% endcache %}}")
+    with pytest.raises(TemplateSyntaxError, match="typo"):
+        template("{% cache 60 f tags=typo %}{% endcache %}").render({})
