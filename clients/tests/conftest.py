@@ -3,8 +3,8 @@
 A scenario that makes sense only for some says so: `@pytest.mark.only("cluster", "ioredis")`. A
 scenario's mark adds to its file's.
 
-The Go and Java packages run the scenarios when CACHESHIELD_DRIVERS names them, apart from those that
-`lacks/<driver>.txt` lists as patterns of test ids, each under a comment that gives the reason.
+The Go and Java packages run the scenarios when CACHESHIELD_DRIVERS names them, apart from those
+that `lacks/<driver>.txt` lists as patterns of test ids, each under a comment with the reason.
 """
 
 from collections.abc import Callable, Iterator
