@@ -236,13 +236,6 @@ def test_a_killed_link_ends_copies_at_once(start: Start, redis: Standalone) -> N
 
 
 @standalone
-def test_without_an_inbox_nothing_is_copied(start: Start, redis: Standalone) -> None:
-    app = start(**TIER, wait_connections=0)
-    store(redis, "k", 1)
-    assert not any(is_local(app, "k") for _ in range(5))
-
-
-@standalone
 def test_the_tier_holds_local_size_keys_and_spares_a_hot_one(
     start: Start, redis: Standalone
 ) -> None:

@@ -37,6 +37,8 @@ class Config:
         self.local_decoded = checks.flag("local_decoded", rest.pop("local_decoded", False))
         if self.local_decoded and not self.local_size:
             raise ValueError("local_decoded needs local_size, which turns the local tier on")
+        if self.local_size and not self.wait_connections:
+            raise ValueError("local_size needs an inbox, which wait_connections=0 turns off")
         on_event = hook("on_event")
         self.reports = on_event is not None
         reporter = Reporter(on_event)

@@ -45,5 +45,7 @@ def _parse(name: str, value: Duration) -> float:
         raise ValueError(f"{name} is ambiguous: the M in {value!r} could be minutes (m) or months")
     try:
         return durationpy.from_str(_SPACES.sub("", value).lower()).total_seconds()
-    except ValueError:
+    except ValueError as error:
+        if isinstance(error.__cause__, OverflowError):
+            raise ValueError(f"{name} is too long: {value!r} is over {LONGEST.days} days") from None
         raise ValueError(expected) from None

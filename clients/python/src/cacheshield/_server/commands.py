@@ -10,6 +10,7 @@ from .._policy import Life, Percent, Read
 from .._store import Build, Fill, Invalidation, WireItem
 
 _TAGS_AT_ONCE = 10_000
+_NAMED_KEYS = 20
 
 
 class Commands:
@@ -123,6 +124,16 @@ class Commands:
     def _on(self, name: str, key: str, *args: bytes | str | float) -> Command:
         key = self.prefix + key
         return (key, (name.encode(), key, *args))
+
+
+def suspects(key: str, args: Args) -> str:
+    """Names the keys of a command, for an error that doesn't say which one it is about."""
+    if args and args[0] == b"CACHE.GETGUARD":
+        return f"{key!r} or the filter {args[2]!r}"
+    if args and args[0] == b"CACHE.MGETLOCK" and (count := int(args[1])) > 1:
+        more = f" and {count - _NAMED_KEYS} more" if count > _NAMED_KEYS else ""
+        return f"one of {list(args[2 : 2 + min(count, _NAMED_KEYS)])}{more}"
+    return repr(key)
 
 
 def _time(seconds: float) -> bytes:

@@ -9,6 +9,7 @@ from .._errors import OneShardError, ShieldTimeoutError, UnavailableError
 from .._events import log
 from .._link import Args, Command, Crowded, Late, Link, Outage, Unwritable, explain
 from .breaker import Breaker
+from .commands import suspects
 
 
 class Sender:
@@ -31,7 +32,7 @@ class Sender:
         try:
             answer = await self._link.send(key, args, patience)
         except Exception as error:
-            if (explained := self._explain(key, error, timeout)) is error:
+            if (explained := self._explain(key, error, timeout, args)) is error:
                 raise
             raise explained from error
         if self._breaker.troubled:
@@ -55,10 +56,10 @@ class Sender:
         answers = await self._link.send_all(commands, min(self._timeout, timeout or self._timeout))
         # One failure of a round trip is one failure, however many commands it carried.
         explained: dict[int, Exception] = {}
-        for at, ((key, _), answer) in enumerate(zip(commands, answers, strict=True)):
+        for at, ((key, args), answer) in enumerate(zip(commands, answers, strict=True)):
             if isinstance(answer, Exception):
                 if id(answer) not in explained:
-                    explained[id(answer)] = self._explain(key, answer, timeout)
+                    explained[id(answer)] = self._explain(key, answer, timeout, args)
                 answers[at] = explained[id(answer)]
             elif self._breaker.troubled:
                 self._succeeded(key)
@@ -99,7 +100,9 @@ class Sender:
             log.warning("%s is back", _name(primary))
             self._report("breaker_closed", key.removeprefix(self._prefix))
 
-    def _explain(self, key: str, error: Exception, timeout: float | None) -> Exception:
+    def _explain(
+        self, key: str, error: Exception, timeout: float | None, args: Args = ()
+    ) -> Exception:
         """The error to raise for one of the link's. An outage counts towards the breaker."""
         if isinstance(error, Unwritable):
             # Such a server still serves hits, so its breaker stays closed.
@@ -115,6 +118,8 @@ class Sender:
         ):
             return ShieldTimeoutError(f"Redis did not answer for {key!r} before the timeout")
         self._report("redis_error", key, error)
+        if str(error).startswith("WRONGTYPE"):
+            return type(error)(f"{error}: {suspects(self._prefix + key, args)}")
         if not isinstance(error, Outage | Unwritable | Crowded):
             return error
         if isinstance(error, Outage) and self._breaker.failed(primary):

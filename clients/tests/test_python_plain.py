@@ -1,0 +1,74 @@
+"""The Python package's plain calls and bridge, on a server and in the fake, and some refusals."""
+
+# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+
+import asyncio
+
+import pytest
+from redis import Redis, ResponseError
+from redis.asyncio import Redis as AsyncRedis
+from servers import HOST
+
+from cacheshield import AsyncShield, Guard, Shield
+from cacheshield.testing import AsyncFakeShield, FakeShield
+
+pytestmark = pytest.mark.only("standalone")
+
+
+@pytest.fixture(params=["server", "fake"])
+def make(request, redis):
+    if request.param == "fake":
+        return AsyncFakeShield
+    return lambda **settings: AsyncShield(AsyncRedis(host=HOST, port=redis.port), **settings)
+
+
+def test_the_plain_calls(make):
+    async def scenario():
+        async with make(prefix="p:") as shield:
+            assert (await shield.incr("a"), await shield.touch("a", 5)) == (None, False)
+            assert (await shield.add("a", 1, 60), await shield.add("a", 2, 60)) == (True, False)
+            await shield.put_many({"b": [2], "c": 3}, "forever")
+            assert (await shield.incr("a", 4), await shield.touch("a", "1h")) == (5, True)
+            assert await shield.delete_many(["c", "d"]) == 1
+            with pytest.raises(ValueError, match="None"):
+                await shield.put_many({"c": 1, "d": None}, 60)
+            assert await shield.peek_many(list("abcd")) == {"a": 5, "b": [2]}
+
+    asyncio.run(scenario())
+
+
+def test_the_bridge_stores_only_what_a_string_can_hold(make):
+    async def load(keys):
+        return {key: key for key in keys if key != "absent"}
+
+    async def scenario():
+        async with make(bridge=True, ttl=60, stale=60) as shield:
+            keys = ["a", "b", "c", "tagged", "absent"]
+            await shield.get_many(keys, load, tags=lambda v: ["t"] if v == "tagged" else [])
+            assert await shield.peek_many(keys) == {"a": "a", "b": "b", "c": "c"}
+            assert await shield.refresh("a", lambda: load(["new"]))
+            await shield.set("b", 1, tags=["t"])
+            await shield.invalidate("c", stale=60)
+            assert await shield.peek_many(keys) == {"a": {"new": "new"}}
+
+    asyncio.run(scenario())
+
+
+def test_a_wrong_type_names_its_key(redis):
+    redis("LPUSH", "list", 1)
+    with Shield(Redis(HOST, redis.port), ttl=60) as shield:
+        for call in (
+            lambda: shield.get("list"),
+            lambda: shield.get_or_load("list", int),
+            lambda: shield.get_or_load("k", int, guard=Guard("list", 1)),
+            lambda: shield.get_many(["k", "list"], dict.fromkeys),
+        ):
+            with pytest.raises(ResponseError, match=r"WRONGTYPE.*'list'"):
+                call()
+
+
+def test_refusals_name_their_cause():
+    with pytest.raises(ValueError, match=r"local_size.*wait_connections"):
+        FakeShield(local_size=1, wait_connections=0)
+    with pytest.raises(ValueError, match="ttl is too long"):
+        FakeShield(ttl="99999999999d")
