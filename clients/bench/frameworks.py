@@ -1,4 +1,4 @@
-"""The Django backend beside Django's own and django-redis: a cold herd's loads, and a hit's time."""
+"""Our Django backend beside Django's own and django-redis: a herd's loads, and a hit's time."""
 
 import statistics
 import time

@@ -2,7 +2,9 @@
 
 import atexit
 import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import django
 import pytest
@@ -11,7 +13,7 @@ from django.conf import settings
 from django.core.cache import caches
 from django.db import connection, connections, models
 from django.test import override_settings
-from servers import HOST, PASSWORD, USER
+from servers import HOST, PASSWORD, USER, Standalone
 
 OURS = "cacheshield.django.ShieldCache"
 DJANGOS = "django.core.cache.backends.redis.RedisCache"
@@ -58,14 +60,14 @@ with connection.schema_editor() as editor:
     editor.create_model(Product)
 
 
-def entry(redis, backend=OURS, **shield) -> dict:
+def entry(redis: Standalone, backend: str = OURS, **shield: object) -> dict:
     """An entry of CACHES. Ours logs in as the documented user, who may not GET or SET."""
     login = f"{USER}:{PASSWORD}@" if backend == OURS else ""
     return {"BACKEND": backend, "LOCATION": f"redis://{login}{HOST}:{redis.port}", "SHIELD": shield}
 
 
 @pytest.fixture
-def cache(redis):
+def cache(redis: Standalone) -> Iterator[Any]:
     """The default cache, beside one with the bridge, one with the local tier, and Django's own."""
     others = {"bridge": entry(redis, bridge=True), "local": entry(redis, local_size=100)}
     with override_settings(CACHES={"default": entry(redis), "old": entry(redis, DJANGOS)} | others):
@@ -74,10 +76,10 @@ def cache(redis):
             caches[alias].shield.close()
 
 
-def together(function, arguments) -> list:
+def together(function: Callable, arguments: Sequence) -> list:
     """Calls the function with each argument, each in a thread."""
 
-    def run(argument):
+    def run(argument: object) -> object:
         try:
             return function(argument)
         finally:

@@ -1,5 +1,7 @@
 """Django's cache backend: values, transactions, settings and the bridge."""
 
+# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+
 import asyncio
 import json
 import threading
@@ -170,6 +172,9 @@ def test_a_rolled_back_row_is_never_cached(cache):
         assert cache.get_or_set("held", lambda: row.price) == 7
         raise KeyError
     assert cache.get_many(["constant", "read", "held"]) == {"constant": 1}
+    with transaction.atomic():
+        cache.get_or_set("later", lambda: 2)
+    assert cache.get("later") == 2
 
 
 @alone

@@ -1,5 +1,7 @@
 """Django's pages and fragments: what is shared, with whom, and how often it is rendered."""
 
+# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+
 import asyncio
 import itertools
 import threading
@@ -17,6 +19,7 @@ from django.template.response import TemplateResponse
 from django.test import AsyncClient, Client, override_settings
 from django.urls import clear_url_caches, path
 from django.utils import translation
+from django.utils.functional import SimpleLazyObject
 from django_site import cache, together
 from servers import eventually
 
@@ -25,6 +28,7 @@ from cacheshield.django import cache_page, tag_page
 __all__ = ["cache"]
 pytestmark = pytest.mark.only("standalone")
 MIDDLEWARE = [*settings.MIDDLEWARE, "cacheshield.django.CacheMiddleware"]
+USER = SimpleNamespace(is_authenticated=True)
 
 
 def route(view):
@@ -91,6 +95,16 @@ def test_a_page_for_a_token_stays_with_its_bearer(publish):
     assert [text(authorization="a"), text(authorization="b"), text()] == ["a", "b", "nobody"]
 
 
+def test_a_user_whom_the_page_never_asks_for_doesnt_split_it(publish):
+    def view(request):
+        request.user = SimpleLazyObject(lambda: request.session.get("name") and USER)
+        return HttpResponse(request.headers["name"])
+
+    publish(view)
+    (client := Client()).get("/login/ann")
+    assert [text(client, name="a"), text(name="b")] == ["a", "a"]
+
+
 PRIVATE = {
     "cookie": lambda request, response: response.set_cookie("a", "b"),
     "raw cookie": lambda request, response: response.__setitem__("Set-Cookie", "a=b"),
@@ -101,7 +115,8 @@ PRIVATE = {
     "csrf": lambda request, response: get_token(request),
     "session": lambda request, response: request.session.update({"a": 1}),
     "message": lambda request, response: messages.info(request, "hello"),
-    "user": lambda request, _: setattr(request, "user", SimpleNamespace(is_authenticated=True)),
+    "user": lambda request, _: setattr(request, "user", USER),
+    "lazy user": lambda request, _: setattr(request, "user", SimpleLazyObject(lambda: USER)),
 }
 
 
@@ -190,7 +205,7 @@ def test_the_bridge_stores_pages_as_strings(cache, redis):
     serial = itertools.count()
     route(cache_page(60, cache="bridge")(lambda request, pk: HttpResponse(next(serial))))
     assert text() == text() == "0"
-    assert [redis("TYPE", key) for key in redis.servers[0].client.keys()] == ["string"]
+    assert [redis("TYPE", key) for key in redis.servers[0].client.keys("*")] == ["string"]
 
 
 def test_a_fragment_has_djangos_key_and_keeps_its_escaping(cache):

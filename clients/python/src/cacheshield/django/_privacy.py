@@ -29,7 +29,7 @@ def is_private(request: HttpRequest, response: HttpResponseBase) -> bool:
         or getattr(getattr(request, "session", None), "modified", False)
         or getattr(messages, "added_new", False)
         or (getattr(messages, "used", False) and len(messages))
-        or ("public" not in control and _has_known_user(request))
+        or ("public" not in control and (_has_known_user(request) or _has_lazy_user(request)))
     )
 
 
@@ -60,3 +60,15 @@ def _has_known_user(request: HttpRequest) -> bool:
     """Django's own user is lazy, and reads the session. Any other may have come from any header."""
     user = getattr(request, "user", None)
     return type(user) is not SimpleLazyObject and bool(getattr(user, "is_authenticated", False))
+
+
+def _has_lazy_user(request: HttpRequest) -> bool:
+    """Whether a lazy user is logged in by something other than the session."""
+    if type(getattr(request, "user", None)) is not SimpleLazyObject or _read_session(request):
+        return False
+    logged_in = request.user.is_authenticated
+    if _read_session(request):
+        # It is Django's own, and the page didn't ask for it, so the page must not vary on it.
+        request.session.accessed = False
+        return False
+    return logged_in

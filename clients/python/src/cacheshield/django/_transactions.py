@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 from django.db import connections
 from django.db.models.signals import post_save
@@ -14,8 +14,8 @@ _UNTOUCHED = (
     "SELECT txid_current_if_assigned() IS NULL"
     " AND current_setting('transaction_isolation') IN ('read committed', 'read uncommitted')"
 )
-_saved_in: WeakKeyDictionary[Any, object] = WeakKeyDictionary()
-"""For each connection, the outermost atomic block in which a model was last saved."""
+_saves: WeakValueDictionary[Any, Callable[[], None]] = WeakValueDictionary()
+"""A commit hook for each connection with an uncommitted save. Django drops it with that save."""
 
 
 def run_committed(loader: Callable[[], T]) -> tuple[T, bool]:
@@ -46,12 +46,18 @@ def _is_clean(connection: Any, queried: bool) -> bool:
             cursor.execute(_UNTOUCHED)
             return bool(cursor.fetchone()[0])
     # Other databases don't say whether the transaction has written.
-    return not queried and _saved_in.get(connection) not in connection.atomic_blocks
+    return not queried and connection not in _saves
 
 
 def _note_save(using: str, **_: Any) -> None:
-    if blocks := connections[using].atomic_blocks:
-        _saved_in[connections[using]] = blocks[0]
+    connection = connections[using]
+    if (
+        connection.in_atomic_block
+        and connection.vendor != "postgresql"
+        and connection not in _saves
+    ):
+        _saves[connection] = hook = lambda: None
+        connection.on_commit(hook)
 
 
 post_save.connect(_note_save)

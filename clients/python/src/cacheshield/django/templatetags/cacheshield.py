@@ -28,7 +28,7 @@ class FragmentNode(Node):
     ) -> None:
         self.nodelist = nodelist
         self.timeout = timeout
-        self.name = name
+        self.fragment_name = name
         self.vary_on = vary_on
         self.options = options
 
@@ -55,7 +55,7 @@ class FragmentNode(Node):
         cache, vary_on = shield_cache(alias), [each.resolve(context) for each in self.vary_on]
         if (timeout := self._timeout(context)) is not None and timeout <= 0:
             return self.nodelist.render(context)
-        key = make_template_fragment_key(self.name, vary_on)
+        key = make_template_fragment_key(self.fragment_name, vary_on)
         # The context is gone once the template has been rendered.
         text: str = cache.get_or_set(key, render, timeout, background=False, **options)
         return mark_safe(text)
