@@ -93,6 +93,7 @@ include clients/clients.mk
 include clients/go/go.mk
 include clients/java/java.mk
 include clients/apps/apps.mk
+include examples/shop/shop.mk
 include clients/recipes/recipes.mk
 include tests/production/production.mk
 include fuzz/fuzz.mk

@@ -4,17 +4,29 @@ import argparse
 import sys
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import psycopg
 from servers import HOST, Server, eventually
 
+from .crowd import listed
 from .history import Product, State
-from .postgres import postgres
-from .shops import COMMANDS, WORKERS, running
+from .postgres import environment_of, postgres
+from .shops import GUNICORN, running
 from .traffic import STALE_MS, Traffic
 
+WORKERS = 3
+COMMANDS = {"django": GUNICORN, "express": ["node", "server.mjs"]}
+# Every statement stalls after taking its snapshot, so that loads often return a row that has since
+# changed.
+_SCHEMA = """
+CREATE TABLE product_row (
+    id uuid PRIMARY KEY, version integer NOT NULL, name_en text NOT NULL, name_de text NOT NULL
+);
+CREATE VIEW product AS SELECT * FROM product_row WHERE (SELECT pg_sleep(random() / 50)) IS NOT NULL;
+"""
 _BUSY = """
 SELECT state, query FROM pg_stat_activity
 WHERE backend_type = 'client backend' AND state <> 'idle' AND pid <> pg_backend_pid()
@@ -25,6 +37,7 @@ _TROUBLE = ("direct_load", "load_failed", "redis_error", "unreadable")
 
 def stock(database: psycopg.Connection[Any]) -> list[Product]:
     """40 products, and 10 that the guard has yet to hear of."""
+    database.execute(_SCHEMA)
     products = [Product(str(uuid4()), [State(0)]) for _ in range(40)]
     for product in products:
         row = (product.id, *product.row(0).values())
@@ -36,15 +49,12 @@ def trial(name: str, seconds: float) -> list[str]:
     """What went wrong."""
     with postgres() as database, closing(Server()) as cache:
         products = stock(database)
-        environment = {
-            "PGHOST": database.info.host,
-            "PGPORT": str(database.info.port),
-            "PGUSER": database.info.user,
-            "PGDATABASE": database.info.dbname,
+        environment = environment_of(database) | {
             "REDIS_URL": f"redis://{HOST}:{cache.port}",
             "STALE_AFTER_CHANGE": f"{STALE_MS}ms",
         }
-        with running(name, environment) as shop:
+        folder = Path(__file__).parents[1] / f"{name}_shop"
+        with running(COMMANDS[name], folder, WORKERS, environment) as shop:
             traffic = Traffic(shop.port, products)
             traffic.run(seconds)
             faults = traffic.faults
@@ -69,13 +79,9 @@ def trial(name: str, seconds: float) -> list[str]:
     faults += [fault for fault, passed in checks.items() if not passed]
 
     print(f"{name}: {seconds:g} s, {WORKERS} workers, {len(faults)} faults, {out} connections out")
-    print(f"  traffic: {_listed(traffic.seen)}\n  events: {_listed(events)}")
+    print(f"  traffic: {listed(traffic.seen)}\n  events: {listed(events)}")
     print(f"  oldest stale answer: {traffic.oldest_ms:.0f} ms of the {STALE_MS} allowed")
     return faults
-
-
-def _listed(counts: Counter[str]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common())
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A disposable PostgreSQL with the shops' table, reached only through a socket file."""
+"""A disposable PostgreSQL, reached only through a socket file."""
 
 import os
 import pwd
@@ -13,15 +13,6 @@ from typing import Any
 
 import psycopg
 from servers import eventually
-
-# Every statement stalls after taking its snapshot, so that loads often return a row that has since
-# changed.
-_SCHEMA = """
-CREATE TABLE product_row (
-    id uuid PRIMARY KEY, version integer NOT NULL, name_en text NOT NULL, name_de text NOT NULL
-);
-CREATE VIEW product AS SELECT * FROM product_row WHERE (SELECT pg_sleep(random() / 50)) IS NOT NULL;
-"""
 
 
 def _programs() -> Path:
@@ -53,7 +44,17 @@ def postgres() -> Iterator[psycopg.Connection[Any]]:
             try:
                 with eventually("PostgreSQL answers", lambda: _connect(folder)) as database:
                     database.autocommit = True
-                    database.execute(_SCHEMA)
                     yield database
             finally:
                 server.send_signal(signal.SIGINT)
+
+
+def environment_of(database: psycopg.Connection[Any]) -> dict[str, str]:
+    """What leads another process to the same database."""
+    info = database.info
+    return {
+        "PGHOST": info.host,
+        "PGPORT": str(info.port),
+        "PGUSER": info.user,
+        "PGDATABASE": info.dbname,
+    }

@@ -1,0 +1,1 @@
+"""Starts the shop, loads it through an outage, and checks every response."""
