@@ -1,6 +1,6 @@
 """Django's cache backend: values, transactions, settings and the bridge."""
 
-# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+# ruff: noqa: ANN001, ANN202
 
 import asyncio
 import json

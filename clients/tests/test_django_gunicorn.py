@@ -1,6 +1,6 @@
 """The manual's site, under gunicorn with 4 workers."""
 
-# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+# ruff: noqa: ANN001, ANN201
 
 import pytest
 from django_herd import site

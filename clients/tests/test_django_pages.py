@@ -1,6 +1,6 @@
 """Django's pages and fragments: what is shared, with whom, and how often it is rendered."""
 
-# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+# ruff: noqa: ANN001, ANN003, ANN202
 
 import asyncio
 import itertools
@@ -182,6 +182,7 @@ def test_a_page_ends_with_its_own_tags_and_its_fragments(cache, middleware):
             assert text() == text() == f"{n}."
             cache.invalidate_tags([tag])
         assert text() == "3."
+        assert Client().get("/1")["Cache-Control"] == "max-age=0"
 
 
 @pytest.mark.parametrize("middleware", [settings.MIDDLEWARE, MIDDLEWARE])

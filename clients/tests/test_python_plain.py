@@ -1,6 +1,6 @@
 """The Python package's plain calls and bridge, on a server and in the fake, and some refusals."""
 
-# ruff: noqa: ANN001, ANN003, ANN201, ANN202
+# ruff: noqa: ANN001, ANN201, ANN202
 
 import asyncio
 

@@ -8,7 +8,7 @@ from typing import Any
 from . import _checks as checks
 from ._call import Clock
 from ._durations import MILLISECOND, Duration, lifetime, seconds
-from ._errors import ShieldError, ShieldTimeoutError
+from ._errors import ShieldError, ShieldTimeoutError, UnavailableError
 from ._events import log
 from ._keys import item_of
 from ._options import Around, Item
@@ -119,7 +119,9 @@ class Builder:
         while build.name in self.kept and not stop.is_set():
             try:
                 await self.rebuild(build, scan, stop)
-            except Exception:
+            except Exception as error:
                 if not stop.is_set():
-                    log.warning("the filter %r could not be built", build.name, exc_info=True)
+                    trace = None if isinstance(error, UnavailableError) else error
+                    message = "the filter %r could not be built: %s"
+                    log.warning(message, build.name, error, exc_info=trace)
             await stop.wait(check)

@@ -44,7 +44,7 @@ def tag_list(tags: Iterable[str], prefix: str = "") -> list[str]:
     for tag in listed:
         if not isinstance(tag, str):
             raise TypeError(f"a tag must be a str, not {type(tag).__name__}")
-    return [prefix + tag for tag in listed]
+    return [prefix + tag for tag in dict.fromkeys(listed)]
 
 
 def translate(

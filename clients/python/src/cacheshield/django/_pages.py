@@ -114,7 +114,9 @@ def _page_of(rule: Rule, request: HttpRequest, response: Any) -> Page | None:
     timeout = get_max_age(response) if rule.timeout is None else rule.timeout
     if timeout is None:
         timeout = settings.CACHE_MIDDLEWARE_SECONDS
-    patch_response_headers(response, timeout)
+    tags = list(dict.fromkeys(request.META.get(_TAGS, ())))
+    # No invalidation reaches a browser's copy, so it gets one only if the view says so.
+    patch_response_headers(response, 0 if tags and get_max_age(response) is None else timeout)
     privacy.vary_on_credentials(request, response)
     if timeout <= 0 or response.status_code != 200:
         return None
@@ -125,7 +127,6 @@ def _page_of(rule: Rule, request: HttpRequest, response: Any) -> Page | None:
     # A page that came from an inner cache has used up some of its time.
     age = response.get("Age", "")
     made = time.time() - (int(age) if age.isdecimal() else 0)
-    tags = list(dict.fromkeys(request.META.get(_TAGS, ())))
     variant = _variant(request, varies_on)
     return Page(varies_on, variant, timeout, made, tags, dict(response.items()), response.content)
 
