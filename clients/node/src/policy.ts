@@ -45,7 +45,8 @@ const LOAD_OPTIONS: Names = new Set([
 ]);
 
 export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIONS) {
-  const given: Options = { ...defaults };
+  // Adding to a copy that was made by spreading is many times slower.
+  const given: Options = Object.assign({}, defaults);
   if (typeof options !== "object") throw mustBe("the options", "an object", options);
   for (const name in options) {
     if (!names.has(name as keyof Options)) throw new TypeError(`unknown option "${name}"`);

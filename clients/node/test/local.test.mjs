@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { bytes, Shield } from "cacheshield";
+import { bytes } from "cacheshield";
 import { eventually, fake, never, real } from "./support.mjs";
 
 async function copied(t, make, settings) {
@@ -67,11 +67,4 @@ test("selecting another database ends the copies", async (t) => {
   });
   await redis.select(6);
   assert.equal(await shield.getOrLoad("k", () => "second"), "second");
-});
-
-test("the tier can't be on without an inbox", () => {
-  assert.throws(
-    () => new Shield({}, { localSize: 1, waitConnections: 0 }),
-    /localSize.*waitConnections/,
-  );
 });

@@ -228,7 +228,7 @@ export class ShieldCache {
 function loading<T>(given: Omit<Options<T>, "ttl" | "storeIf">): Options<Stored> {
   refuseFixed(given);
   const { tags } = given;
-  const options = { ...given, ...LOADING } as Options<Stored>;
+  const options = Object.assign({}, given, LOADING) as Options<Stored>;
   if (typeof tags === "function") {
     options.tags = (stored, key) => tags((stored ?? ABSENT).value as T, key);
   }

@@ -24,6 +24,7 @@ interface Client extends Common {
   isReady: boolean;
   options?: { socket?: object; keyPrefix?: Arg };
   duplicate(overrides: object): Client;
+  withTypeMapping(mapping: object): Client;
   unref(): void;
 }
 
@@ -133,9 +134,11 @@ function overhear(client: Common, signal: AbortSignal, heard: Listener): void {
 
 function single(client: Client) {
   const open: Open = (_, signal) => wireLike(client, signal);
+  // The client merges each command's options into its own, which is slow if that adds a property.
+  const view = client.withTypeMapping(BUFFERS.typeMapping);
   return {
     isConnected: () => client.isReady,
-    send: (_, command) => client.sendCommand(command, BUFFERS),
+    send: (_, command) => view.sendCommand(command, BUFFERS),
     open,
     rehearse: open,
   } satisfies Partial<Driver>;

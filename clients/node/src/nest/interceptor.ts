@@ -56,7 +56,6 @@ export class ShieldInterceptor extends CacheInterceptor {
     try {
       const name = request?.hosts ? `${request.hostname}${key}` : key;
       const body = await (this.cacheManager as ShieldCache).wrap(name, handle, {
-        ...options,
         ttl: () => ttl as number,
         storeIf,
         tags:
@@ -67,6 +66,7 @@ export class ShieldInterceptor extends CacheInterceptor {
         background: false,
         missing: null,
         guard: null,
+        ...options,
       });
       if (results) return from(results);
       if (body === null) return next.handle();

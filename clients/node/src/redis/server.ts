@@ -8,6 +8,7 @@ import { type Arg, type Command, type Driver, ignore } from "../link/driver.js";
 import { Diagnosis, isClientTimeout, isUnwritable, isWrongType } from "../link/faults.js";
 import type { Config } from "../policy.js";
 import { LATE, within } from "../timing.js";
+import { Alarm } from "./alarm.js";
 import { Breaker } from "./breaker.js";
 import { Turn } from "./turn.js";
 
@@ -19,6 +20,7 @@ export class Server {
   readonly #breakers = new Map<string, Breaker>();
   readonly diagnosis: Diagnosis;
   readonly turn: Turn;
+  #alarm: Alarm | undefined;
   #closed = false;
   /** A call asks for its key's slot several times in a row. */
   #hashed: string | undefined;
@@ -107,7 +109,10 @@ export class Server {
     const pending = this.driver.send(this.prefixed(key), command);
     const left = () => Math.min(timeout, call?.remaining() ?? Infinity);
     try {
-      let answer = await within(pending, timeout, signal);
+      const usual = timeout === redisTimeout && !signal;
+      let answer = await (usual
+        ? this.#alarmAt(sent).within(pending)
+        : within(pending, timeout, signal));
       while (answer === LATE && left() > 0 && breaker.isBacklogged(sent, timeout / 2)) {
         answer = await within(pending, left(), signal);
       }
@@ -159,6 +164,12 @@ export class Server {
   close(): void {
     this.#closed = true;
     this.diagnosis.close();
+  }
+
+  #alarmAt(now: number): Alarm {
+    if (!this.#alarm || now >= this.#alarm.closesAt)
+      this.#alarm = new Alarm(this.config.redisTimeout, now);
+    return this.#alarm;
   }
 
   #breakerOf(key: string): Breaker {
