@@ -68,3 +68,10 @@ test("selecting another database ends the copies", async (t) => {
   await redis.select(6);
   assert.equal(await shield.getOrLoad("k", () => "second"), "second");
 });
+
+test("the tier can't be on without an inbox", () => {
+  assert.throws(
+    () => fake(null, { localSize: 1, waitConnections: 0 }),
+    /localSize.*waitConnections/,
+  );
+});
