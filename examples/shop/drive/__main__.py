@@ -59,7 +59,7 @@ def outage(visitors: Visitors, database: Database, cache: Server) -> None:
     print(f"Redis was down for {OUTAGE} s, and {changed} products changed their price meanwhile.")
     print(f"  In its last {OUTAGE - 1} s, {direct:,} views went straight to the database.")
     late = max(0, visitors.last_old_price - returned)
-    print(f"  Prices were right {late:.1f} s after its return, of the {RECOVERY} s allowed.")
+    print(f"  Prices were right {late:.2f} s after its return, of the {RECOVERY} s allowed.")
 
 
 def drive(
@@ -128,7 +128,8 @@ def main() -> None:
             log.seek(0)
             sys.stderr.write(log.read())
             raise
-    print("No faults.")
+    if not given.browse:
+        print("No faults.")
 
 
 main()

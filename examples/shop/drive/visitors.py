@@ -101,6 +101,8 @@ class Visitors(Crowd):
         text, response = browser.request(connection, path)
         self.note(f"{kind} {'hit' if 'Age' in response.headers else 'render'}")
         shown = {slug: int(price) for slug, price in re.findall(r'id="(.+?)">(\d+)\.00<', text)}
+        if "max-age=0" not in response.headers["Cache-Control"]:
+            self.fail(f"a browser would keep {path} after its price had changed")
         if wanted not in shown:
             self.fail(f"{path} has no price for {wanted}: {text!r}")
         for slug, price in shown.items():

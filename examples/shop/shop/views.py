@@ -11,11 +11,8 @@ from . import catalogue, counter
 from .models import Product
 
 PriceForm = modelform_factory(Product, fields=["price"])
-# No invalidation reaches a browser, so it must ask again each time.
-ask_again = cache_control(max_age=0)
 
 
-@ask_again
 @cache_page(300)
 def home(request: HttpRequest) -> HttpResponse:
     products = list(Product.objects.order_by("name")[:6])
@@ -23,7 +20,6 @@ def home(request: HttpRequest) -> HttpResponse:
     return render(request, "listing.html", {"title": "Welcome", "products": products})
 
 
-@ask_again
 @cache_page(300, tags=["category:{category}"])
 def listing(request: HttpRequest, category: str) -> HttpResponse:
     if not (products := catalogue.listing(category)):
@@ -31,7 +27,6 @@ def listing(request: HttpRequest, category: str) -> HttpResponse:
     return render(request, "listing.html", {"title": category, "products": products})
 
 
-@ask_again
 @require_GET
 def product(request: HttpRequest, slug: str) -> HttpResponse:
     """The guard and the counter stand outside the cached page, so they see every request."""
@@ -63,7 +58,7 @@ def change_price(request: HttpRequest, slug: str) -> HttpResponse:
     return HttpResponse(status=204)
 
 
-@ask_again
+@cache_control(private=True, max_age=0)
 @cache_page(60)
 @login_required
 def account(request: HttpRequest) -> HttpResponse:
