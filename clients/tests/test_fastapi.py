@@ -16,6 +16,7 @@ from fastapi import (
     FastAPI,
     Header,
     HTTPException,
+    Path,
     Request,
     Response,
 )
@@ -212,6 +213,76 @@ async def test_vary(site, source):
     got = [await site.get(accept_language=each) for each in ("en", "fr", "en", "fr")]
     assert [each.json() for each in got] == [1, 2, 1, 2]
     assert {each.headers["vary"] for each in got} == {"Accept-Language"}
+
+
+@standalone
+async def test_a_route_that_another_one_uses_is_a_plain_function(site):
+    @site.route("/p/{id}", ignore=["request"], shared=True)
+    async def product(id: Annotated[int, Path()], request: Request, response: Response):
+        return {"id": id}
+
+    @site.app.get("/called")
+    async def called(request: Request, response: Response):
+        return [await product(id, request, response) for id in (1, 2)]
+
+    @site.app.get("/needed/{id}")
+    async def needed(row: Annotated[dict, Depends(product)]):
+        return row
+
+    assert await site.json("/called") == [{"id": 1}, {"id": 2}]
+    assert await site.json("/needed/3") == {"id": 3}
+
+
+@standalone
+async def test_a_shared_route_that_reads_the_session_varies_on_the_cookie(site):
+    def with_session(scope, *rest):
+        session = Session(name=Request(scope).headers["cookie"])
+        return site.app(scope | {"session": session}, *rest)
+
+    site.http = browser(with_session)
+
+    @site.route(shared=True, ignore=["request"])
+    async def page(request: Request):
+        return [request.session["name"], site.load()]
+
+    assert [await site.json(cookie=who) for who in "abab"] == [["a", 1], ["b", 2]] * 2
+
+
+@standalone
+async def test_a_route_header_replaces_one_that_only_some_requests_are_given(site):
+    def mark(request: Request, response: Response):
+        if "cookie" in request.headers:
+            response.headers["x-kind"] = "member"
+
+    @site.app.get("/", dependencies=[Depends(mark)])
+    @site.cache.route(shared=True)
+    async def page(response: Response):
+        response.headers["x-kind"] = "report"
+
+    got = [await site.get(), await site.get(cookie="a")]
+    assert [each.headers["x-kind"] for each in got] == ["report"] * 2
+
+
+@standalone
+async def test_a_refusal_ends_the_stale_response(site):
+    @site.route(ttl="20ms", stale="1h", jitter=0)
+    async def page():
+        return 1 if site.load() == 1 else fail(HTTPException(403))
+
+    await site.get()
+    await asyncio.sleep(0.05)
+    await site.get()
+    got = await asyncio.gather(*(site.get() for _ in range(4)))
+    assert [each.status_code for each in got] == [403] * 4
+
+
+class Session(dict):
+    """As Starlette's, whose module needs itsdangerous."""
+
+    accessed = False
+
+    def mark_accessed(self):
+        self.accessed = True
 
 
 class Refused(Exception):

@@ -1,7 +1,7 @@
 """Runs a route's function and renders its result as FastAPI does, so that only that is stored."""
 
 from collections.abc import Callable
-from inspect import Parameter
+from inspect import Parameter, unwrap
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
@@ -39,6 +39,12 @@ class FastAPIEndpoint(Endpoint):
         self.signature = self.signature.replace(parameters=parameters)
         self._added.append(name)
         return name
+
+    def answers(self, arguments: Arguments) -> bool:
+        if self.request_name not in arguments or self._response_name not in arguments:
+            return False
+        routed = arguments[self.request_name].scope.get("endpoint")
+        return unwrap(routed) is self.function
 
     async def call(self, arguments: Arguments) -> Any:
         return await super().call({k: v for k, v in arguments.items() if k not in self._added})

@@ -78,9 +78,9 @@ class ShieldCache:
             async def cached(*args: Any, **arguments: Any) -> Any:
                 if args:
                     arguments = endpoint.signature.bind_partial(*args, **arguments).arguments
-                if endpoint.request_name not in arguments:  # The application itself is calling.
-                    return await endpoint.call(arguments)
-                return await route.serve(arguments)
+                if endpoint.answers(arguments):
+                    return await route.serve(arguments)
+                return await endpoint.call(arguments)
 
             vars(cached)["__signature__"] = endpoint.signature
             return cached

@@ -29,6 +29,10 @@ class Endpoint:
         self.beyond_url = [self.request_name]
         """The arguments that can differ between two requests for one URL."""
 
+    def answers(self, arguments: Arguments) -> bool:
+        """Whether this call makes a request's response. The application may call it for a value."""
+        return self.request_name in arguments
+
     async def call(self, arguments: Arguments) -> Any:
         if self.is_async:
             return await self.function(**arguments)

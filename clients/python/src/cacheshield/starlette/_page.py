@@ -22,7 +22,7 @@ class Page:
     raised: bool = False
     """Whether it was an HTTPException, whose detail is the body."""
     replaced: Sequence[str] | None = None
-    """The dependencies' headers that the route removed. None if it takes none of theirs."""
+    """The dependencies' headers that give way to the route's. None if all of them do."""
     vary: Sequence[str] = ()
     variant: str = ""
     """The digest of the request headers in `vary`."""

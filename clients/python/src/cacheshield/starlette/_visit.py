@@ -40,9 +40,15 @@ class Visit:
         said = [*page.headers, *self._endpoint.preset(self._arguments)]
         if is_private(said) or self._effects() != before:
             return Page()
-        page.vary = sorted(varies_on(said))
+        page.vary = sorted(varies_on(said) | ({"cookie"} if self._saw_session() else set()))
         page.variant = variant(self.request, page.vary)
         return page
+
+    def _saw_session(self) -> bool:
+        """Whether the route may have read it, which becomes `Vary: Cookie` further out."""
+        session, endpoint = self.request.scope.get("session"), self._endpoint
+        given_request = endpoint.request_name in endpoint.beyond_url
+        return given_request and getattr(session, "accessed", session is not None)
 
     def _effects(self) -> object:
         """What a hit would skip. A change to the session becomes a cookie further out."""
@@ -56,8 +62,10 @@ class Visit:
             return Page()
         page = Page(response.status_code, bytes(body), list(response.raw_headers), result=result)
         if result is not response:
-            page.replaced = [pair[0].decode() for pair in self.preset if pair not in page.headers]
+            removed = {pair[0] for pair in self.preset if pair not in page.headers}
             page.headers = [pair for pair in page.headers if pair not in self.preset]
+            added = dict(page.headers).keys() - dict(self.preset).keys()
+            page.replaced = sorted(name.decode() for name in removed | added)
         return page
 
     def _of_error(self, error: Exception) -> Page:
