@@ -22,7 +22,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 # The integration tests mostly wait for servers, so more of them can run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help toolchain servers build run test test-core test-servers test-old-server lint demo package install release-check
+.PHONY: help toolchain servers build run test test-core test-servers test-old-server lint demo install
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -70,9 +70,6 @@ demo: build ## Show four bad days for a database, without and with the module (S
 	@scripts/need.sh sqlite
 	@$(WITH_SERVER) cargo run --locked --release --package demo
 
-package: build ## Make a checksummed tarball in dist/
-	@scripts/package.sh '$(MODULE)'
-
 # Unlike `build`, this runs Cargo only when it must, so `make build && sudo make install` needs no Rust for root.
 $(MODULE): Cargo.toml Cargo.lock $(shell find src core/src -type f)
 	$(MAKE) build
@@ -84,10 +81,7 @@ install: $(MODULE) ## Install the module and the example configuration (PREFIX=/
 	$(call example_config,$(PREFIX)/lib/cacheshield/libcacheshield.so) \
 		> '$(DESTDIR)$(PREFIX)/share/doc/cacheshield/redis.conf.example'
 
-release-check: build ## Try the tarball, and an install from a fresh clone, in a stock server
-	@scripts/need.sh git
-	@tarball=$$(scripts/package.sh '$(MODULE)'); $(WITH_SERVER) scripts/release-check.sh "$$tarball"
-
+include scripts/package.mk
 include tools/bench/bench.mk
 include clients/clients.mk
 include clients/go/go.mk
