@@ -178,6 +178,40 @@ def test_a_rolled_back_row_is_never_cached(cache):
 
 
 @alone
+def test_a_lazy_queryset_is_a_query_too(cache):
+    rows = Product.objects.filter(pk=Product.objects.create().pk)
+    with transaction.atomic():
+        rows.update(price=7)
+        assert [row.price for row in cache.get_or_set("k", rows.all)] == [7]
+        transaction.set_rollback(True)
+    assert "k" not in cache
+
+
+@alone
+def test_a_counter_starts_inside_a_transaction_that_has_written(cache):
+    with transaction.atomic():
+        Product.objects.create()
+        assert (cache.get_or_set("n", 0), cache.incr("n")) == (0, 1)
+
+
+@alone
+def test_racing_callers_agree_on_one_value_under_the_bridge(cache):
+    def load():
+        caches["old"].add("k", "first")
+        return "second"
+
+    assert caches["bridge"].get_or_set("k", load) == "first"
+
+
+@alone
+def test_an_invalidated_value_is_absent_to_touch_and_add(cache):
+    for call in (cache.touch, cache.has_key, lambda key: not cache.add(key, 1)):
+        cache.get_or_set("k", 1, tags=["t"])
+        cache.invalidate_tags(["t"])
+        assert not call("k")
+
+
+@alone
 def test_invalidation_waits_for_the_commit(cache):
     cache.get_or_set("a", 1)
     cache.get_or_set("b", None, tags=lambda value, key: [f"{value}{key}"])
@@ -209,6 +243,7 @@ def test_a_models_changes_invalidate_its_old_and_new_tags(cache):
     assert dropped_by(row.save) == {"row", "1", "2"}
     assert dropped_by(lambda: row.labels.add(label)) == {"row", "2"}
     assert dropped_by(label.product_set.clear) == {"row", "2"}
+    row.category = 3
     assert dropped_by(row.delete) == {"row", "2"}
     with pytest.raises(ValueError, match="colour"):
         invalidate_on_change(Product, ["product:{colour}"])
@@ -356,4 +391,4 @@ def test_the_check_finds_misplaced_middleware(cache):
     assert problems() == []
     names = ["cacheshield.django.CacheMiddleware", "django.middleware.locale.LocaleMiddleware"]
     with override_settings(MIDDLEWARE=["shop.tenant", *names]):
-        assert problems() == ["cacheshield.E002", "cacheshield.W002"]
+        assert problems() == ["cacheshield.E002", "cacheshield.E003"]

@@ -11,7 +11,9 @@ import django_site
 import pytest
 from django.conf import settings
 from django.contrib import messages
+from django.contrib.auth import SESSION_KEY
 from django.core.cache.utils import make_template_fragment_key
+from django.core.exceptions import ImproperlyConfigured
 from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.middleware.csrf import get_token
 from django.template import TemplateSyntaxError, engines
@@ -19,6 +21,7 @@ from django.template.response import TemplateResponse
 from django.test import AsyncClient, Client, override_settings
 from django.urls import clear_url_caches, path
 from django.utils import translation
+from django.utils.cache import patch_vary_headers
 from django.utils.functional import SimpleLazyObject
 from django_site import cache, together
 from servers import eventually
@@ -28,12 +31,12 @@ from cacheshield.django import cache_page, tag_page
 __all__ = ["cache"]
 pytestmark = pytest.mark.only("standalone")
 MIDDLEWARE = [*settings.MIDDLEWARE, "cacheshield.django.CacheMiddleware"]
-USER = SimpleNamespace(is_authenticated=True)
+USER = SimpleNamespace(is_authenticated=True, pk="ann")
 
 
 def route(view):
     def login(request, name):
-        request.session["name"] = name
+        request.session["name"] = request.session[SESSION_KEY] = name
         return HttpResponse()
 
     django_site.urlpatterns[:] = [path("login/<name>", login), path("<int:pk>", view)]
@@ -105,6 +108,65 @@ def test_a_user_whom_the_page_never_asks_for_doesnt_split_it(publish):
     assert [text(client, name="a"), text(name="b")] == ["a", "a"]
 
 
+def test_a_page_for_the_sessions_user_is_stored_for_that_session(publish):
+    def view(request):
+        log_in(request, lambda: request.session[SESSION_KEY] and USER)
+        return HttpResponse(request.headers["name"])
+
+    publish(view)
+    (client := Client()).get("/login/ann")
+    assert [text(client, name="a"), text(client, name="b")] == ["a", "a"]
+
+
+def test_a_user_who_is_read_after_a_cached_view_still_varies_the_response(cache):
+    inner = cache_page(60)(lambda request: HttpResponse("Hello "))
+
+    def view(request, pk):
+        request.user = SimpleLazyObject(lambda: request.session.get("name") and USER)
+        (response := inner(request)).write(request.user.pk)
+        return response
+
+    route(view)
+    (client := Client()).get("/login/ann")
+    assert "Cookie" in client.get("/1")["Vary"]
+
+
+def tenants(get_response):
+    def middleware(request):
+        request.tenant = request.headers["x-tenant"]
+        patch_vary_headers(response := get_response(request), ["X-Tenant"])
+        return response
+
+    return middleware
+
+
+def test_declared_headers_keep_pages_apart(publish):
+    serial, name = itertools.count(), f"{__name__}.tenants"
+    publish(lambda request: HttpResponse(f"{request.tenant}{next(serial)}"))
+    stack = [name, *settings.MIDDLEWARE]
+    with override_settings(MIDDLEWARE=stack, CACHESHIELD_VARY={name: ["X-Tenant"]}):
+        assert [text(x_tenant=tenant) for tenant in "abab"] == ["a0", "b1", "a0", "b1"]
+
+
+def test_middleware_above_ours_must_declare_its_headers(cache):
+    name = f"{__name__}.tenants"
+    for wrong in ({}, {name: "X-Tenant"}, [name]):
+        refusal = pytest.raises(ImproperlyConfigured, match=r"CACHESHIELD_VARY.*tenants")
+        with override_settings(MIDDLEWARE=[name, *MIDDLEWARE], CACHESHIELD_VARY=wrong), refusal:
+            text(x_tenant="a")
+
+
+def test_a_view_that_is_decorated_twice(cache):
+    serial = itertools.count()
+    route(cache_page(60)(cache_page(60)(lambda request, pk: HttpResponse(next(serial)))))
+    assert text() == text() == "0"
+
+
+def log_in(request, find):
+    request.user = SimpleLazyObject(find)
+    assert request.user.is_authenticated
+
+
 PRIVATE = {
     "cookie": lambda request, response: response.set_cookie("a", "b"),
     "raw cookie": lambda request, response: response.__setitem__("Set-Cookie", "a=b"),
@@ -116,7 +178,8 @@ PRIVATE = {
     "session": lambda request, response: request.session.update({"a": 1}),
     "message": lambda request, response: messages.info(request, "hello"),
     "user": lambda request, _: setattr(request, "user", USER),
-    "lazy user": lambda request, _: setattr(request, "user", SimpleLazyObject(lambda: USER)),
+    "lazy user": lambda request, _: log_in(request, lambda: USER),
+    "fallback user": lambda request, _: log_in(request, lambda: request.session.get("a", USER)),
 }
 
 
@@ -216,10 +279,17 @@ def test_a_fragment_has_djangos_key_and_keeps_its_escaping(cache):
     assert cache.delete(make_template_fragment_key("f", ["a"]))
 
 
-def test_a_fragment_with_a_csrf_token_is_not_stored(cache):
-    page = template("{% cache 60 f %}{% csrf_token %}{% endcache %}")
-    route(lambda request, pk: HttpResponse(page.render({}, request)))
+@pytest.mark.parametrize("source", ["{% csrf_token %}", "{{ token }}", "{{ form }}"])
+def test_a_fragment_with_a_csrf_token_is_not_stored(cache, source):
+    page = template("{% cache 60 f %}" + source + "{% endcache %}{% cache 60 g %}.{% endcache %}")
+
+    def view(request, pk):
+        form = template("{% csrf_token %}").render({}, request)
+        return HttpResponse(page.render({"token": get_token(request), "form": form}, request))
+
+    route(view)
     assert text() != text()
+    assert cache.get(make_template_fragment_key("g")) == "."
 
 
 def test_wrong_options_are_named(cache):

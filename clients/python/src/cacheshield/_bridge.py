@@ -70,7 +70,7 @@ class BridgeStore:
     async def invalidate(self, keys: Mapping[str, Invalidation]) -> dict[str, bool | Exception]:
         """A stale window or a hold would leave an entry behind."""
         return await self._store.invalidate(
-            {key: Invalidation(if_equal=request.if_equal) for key, request in keys.items()}
+            {key: request._replace(stale=0, hold=0) for key, request in keys.items()}
         )
 
 

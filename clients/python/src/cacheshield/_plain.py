@@ -44,7 +44,7 @@ class Plain:
             self._local.forget([key])
 
     async def delete(self, keys: Iterable[str]) -> int:
-        requests = dict.fromkeys(checks.distinct_keys(keys), Invalidation())
+        requests = dict.fromkeys(checks.distinct_keys(keys), Invalidation(once=True))
         try:
             return _count(await self._store.invalidate(requests))
         finally:

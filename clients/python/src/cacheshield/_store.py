@@ -24,6 +24,8 @@ class Invalidation(NamedTuple):
     hold: float = 0
     if_equal: bytes | None = None
     """Only while the key holds these bytes."""
+    once: bool = False
+    """Never sent again, as it may release a lock that somebody else takes next."""
 
 
 class Build(NamedTuple):

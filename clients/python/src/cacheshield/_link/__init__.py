@@ -11,14 +11,14 @@ import redis.asyncio
 
 from ._cluster import Cluster
 from ._faults import Crowded, Late, Outage, Unwritable, explain
-from ._io import Args, Io, Wire, send
+from ._io import Args, Io, Once, Wire, send
 from ._router import Command, Link
 from ._sentinel import Sentinel
 from ._standalone import Standalone
 from ._tasks import TaskIo
 from ._threads import ThreadIo
 
-__all__ = ["Args", "Command", "Crowded", "Late", "Link", "Outage", "Unwritable", "Wire"]
+__all__ = ["Args", "Command", "Crowded", "Late", "Link", "Once", "Outage", "Unwritable", "Wire"]
 __all__ += ["async_link", "blocking_link", "explain", "send"]
 
 

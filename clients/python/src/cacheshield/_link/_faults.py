@@ -34,6 +34,10 @@ class Lost(Outage):
     """The other side closed a connection that was open."""
 
 
+class Unsent(Lost):
+    """It did so before the commands were sent."""
+
+
 class Crowded(Exception):
     """The server is answering, but the time went on waiting behind this process's own commands."""
 

@@ -21,6 +21,10 @@ Locate = Callable[["Deadline"], Awaitable[Endpoint]]
 _HEAD_START = 0.1
 
 
+class Once(Args):
+    """A command that is never sent again if it may have run."""
+
+
 class Deadline:
     __slots__ = ("at", "timeout")
 

@@ -10,8 +10,8 @@ from redis.exceptions import AskError, MovedError, ReadOnlyError, TryAgainError
 from .._errors import ModuleMissingError
 from ._cluster import Cluster
 from ._everywhere import Round
-from ._faults import Late, Lost, Outage, caused, explain, is_outage
-from ._io import Args, Deadline, Io, Node, Shared, Wire, ask
+from ._faults import Late, Lost, Outage, Unsent, caused, explain, is_outage
+from ._io import Args, Deadline, Io, Node, Once, Shared, Wire, ask
 from ._routes import Routes
 
 Command = tuple[str, Args]
@@ -178,8 +178,9 @@ class Link:
         await self._prepare(hop, list(failed.values()), deadline)
         hops, proxy = defaultdict(list), None
         for at, error in failed.items():
-            key = commands[at][0]
-            if following := self._next(hop, key, error, deadline):
+            key, args = commands[at]
+            spent = isinstance(args, Once) and _may_have_run(error)
+            if not spent and (following := self._next(hop, key, error, deadline)):
                 hops[following].append(at)
                 continue
             if isinstance(error, Lost) and not hop.fresh and deadline.left() <= 0:
@@ -243,3 +244,7 @@ class Link:
             return await self._probe.get(probe, deadline)
         except Exception:
             return False
+
+
+def _may_have_run(error: Exception) -> bool:
+    return isinstance(error, Outage) and not isinstance(error, Unsent)

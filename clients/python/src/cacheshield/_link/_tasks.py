@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from .._loops import keeper
 from .._runtime import Runtime, Tasks
 from ._endpoint import Endpoint
-from ._io import Args, Deadline, Job, Locate, Shared, join
+from ._faults import Lost, Outage, Unsent
+from ._io import Args, Deadline, Job, Locate, Once, Shared, join
 from ._multiplex import Multiplex
 
 T = TypeVar("T")
@@ -36,6 +37,11 @@ class _Node:
                 wire = await self._opening.see_out(self._open, deadline)
             except Exception as error:
                 return [error] * len(commands)
+        elif isinstance(commands[-1], Once):
+            # Nothing reads an idle connection, so only a command shows that it has ended.
+            (reply,) = await wire.exchange([("PING",)], deadline)
+            if isinstance(reply, Outage):
+                return [Unsent(str(reply)) if isinstance(reply, Lost) else reply] * len(commands)
         return await wire.exchange(commands, deadline)
 
     def retire(self) -> None:

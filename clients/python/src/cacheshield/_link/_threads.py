@@ -18,8 +18,8 @@ from redis import exceptions as errors
 
 from .._runtime import Runtime, Threads, finish
 from ._endpoint import Endpoint
-from ._faults import Late, Outage, broken, caused, overdue
-from ._io import Args, Deadline, Job, Locate, join, pack
+from ._faults import Late, Outage, Unsent, broken, caused, overdue
+from ._io import Args, Deadline, Job, Locate, Once, join, pack
 
 T = TypeVar("T")
 
@@ -51,6 +51,9 @@ class _Wire:
             packed = pack(commands, connection.encoder)
         except Exception as error:
             return [error] * count
+        if isinstance(commands[-1], Once) and self._has_ended():
+            self.shut()
+            return [Unsent("the connection is closed")] * count
         try:
             connection.send_packed_command([packed], check_health=False)
             while len(replies) < count:
@@ -75,6 +78,13 @@ class _Wire:
             self.shut()
             raise
         return replies
+
+    def _has_ended(self) -> bool:
+        """An idle connection has nothing to read but its end."""
+        try:
+            return bool(self._connection.can_read(0))
+        except (errors.RedisError, OSError):
+            return True
 
     def shut(self) -> None:
         self.closed = True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from .._call import Call
-from .._link import Args, Command
+from .._link import Args, Command, Once
 from .._policy import Life, Percent, Read
 from .._store import Build, Fill, Invalidation, WireItem
 
@@ -67,13 +67,14 @@ class Commands:
         assert fill.data is not None
         life = Life(fill.life.ttl, fill.life.jitter)
         options = _life(life, isinstance(life.jitter, Percent))
-        return self._on("CACHE.SETJ", key, fill.data, *options, *[b"NX"] * only_new)
+        command = self._on("CACHE.SETJ", key, fill.data, *options, *[b"NX"] * only_new)
+        return _once(command) if only_new else command
 
     def expire(self, key: str, ttl: float) -> Command:
         return self._on("CACHE.EXPIRE", key, _time(ttl))
 
     def increment(self, key: str, by: int) -> Command:
-        return self._on("CACHE.INCRBY", key, by)
+        return _once(self._on("CACHE.INCRBY", key, by))
 
     def release(self, key: str, token: bytes, backoff: float, passing: float) -> Command:
         options = _option(b"BACKOFF", backoff or None) + _option(b"PASS", passing or None)
@@ -83,12 +84,13 @@ class Commands:
         return self._on("CACHE.EXTEND", key, token, _time(lease))
 
     def invalidate(self, key: str, request: Invalidation) -> Command:
-        return self._on(
+        command = self._on(
             "CACHE.INVALIDATE",
             key,
             *_windows(request),
             *(() if request.if_equal is None else (b"IFEQ", request.if_equal)),
         )
+        return _once(command) if request.once else command
 
     def invalidate_tags(
         self, tags: Sequence[str], request: Invalidation, inbox: bytes
@@ -134,6 +136,10 @@ def suspects(key: str, args: Args) -> str:
         more = f" and {count - _NAMED_KEYS} more" if count > _NAMED_KEYS else ""
         return f"one of {list(args[2 : 2 + min(count, _NAMED_KEYS)])}{more}"
     return repr(key)
+
+
+def _once(command: Command) -> Command:
+    return (command[0], Once(command[1]))
 
 
 def _time(seconds: float) -> bytes:

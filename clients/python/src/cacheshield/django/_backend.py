@@ -45,7 +45,8 @@ class ShieldCache(BaseCache):
 
     def __init__(self, server: Any, params: dict[str, Any]) -> None:
         super().__init__(params)
-        self.shield, self._flush, self._defaults = setup_of(server, params, self._fake)
+        setup = setup_of(server, params, self._fake)
+        self.shield, self._flush, self._defaults, self._codec, self._bridge = setup
         self._tag_prefix = f"{self.key_prefix}:" if self.key_prefix else ""
 
     def get_backend_timeout(self, timeout: Any = DEFAULT_TIMEOUT) -> int | None:
@@ -66,7 +67,10 @@ class ShieldCache(BaseCache):
         if (length := self.get_backend_timeout(timeout)) == 0:
             value = self.get(key, UNSHARED, version)
             return loader() if value is UNSHARED else value
-        return self.load(self.make_and_validate_key(key, version), loader, length, options)
+        # It starts a counter, which incr must find even inside a transaction.
+        constant = type(default) is int and default in (0, 1)
+        key = self.make_and_validate_key(key, version)
+        return self.load(key, loader, length, options, constant)
 
     def load(
         self,
@@ -74,14 +78,18 @@ class ShieldCache(BaseCache):
         loader: Callable[[], Any],
         timeout: float | Callable[[Any], float] | None,
         options: Mapping[str, Any],
+        constant: bool = False,
     ) -> Any:
         """What `get_or_set`, pages and fragments share. The key is one from `make_key`."""
         own: list[Private] = []
+        loaded = False
         missing = options.get("missing") or self._defaults.get("missing")
 
         def load() -> object:
+            nonlocal loaded
+            loaded = True
             try:
-                return _shareable(loader, missing)
+                return loader() if constant else _shareable(loader, missing, self._codec.encode)
             except Private as private:
                 own.append(private)
                 return UNSHARED
@@ -95,7 +103,8 @@ class ShieldCache(BaseCache):
         else:
             value = self.shield.get_or_load(key, load, ttl=timeout * (1 - SPREAD))
         if value is not UNSHARED:
-            return value
+            # With no lease, racing callers all load. As in Django, the first one's value wins.
+            return self.shield.get(key, value) if loaded and self._bridge else value
         if not own:
             return loader()  # Somebody has stored an empty string, which no serializer wrote.
         if own[0].error is not None:
@@ -255,7 +264,7 @@ class _Absent(Exception):
     """The loader raised what `missing` names."""
 
 
-def _shareable(loader: Callable[[], Any], missing: Any) -> object:
+def _shareable(loader: Callable[[], Any], missing: Any, encode: Callable[[Any], bytes]) -> object:
     """The loader's result, for the shield. Raises `Private` if others must not get it."""
 
     def attempt() -> object:
@@ -270,7 +279,7 @@ def _shareable(loader: Callable[[], Any], missing: Any) -> object:
                 raise Private(error=error) from None
             raise
 
-    value, committed = run_committed(attempt)
+    value, committed = run_committed(attempt, lambda value: value is _Absent or encode(value))
     if not committed:
         raise Private(None if value is _Absent else unwrap(value))
     if value is _Absent:

@@ -6,13 +6,14 @@ from typing import Any
 from django.conf import settings
 from django.core import checks
 from django.core.cache import caches
+from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
 from redis import RedisError
 
 from .. import ModuleMissingError, ShieldError
 from ._backend import ShieldCache
+from ._stack import MIDDLEWARE, refuse_undeclared
 
-_MIDDLEWARE = "cacheshield.django.CacheMiddleware"
 _LOCALE = "django.middleware.locale.LocaleMiddleware"
 
 
@@ -35,20 +36,17 @@ def check_servers(**_: Any) -> list[checks.CheckMessage]:
 
 
 def check_middleware(**_: Any) -> list[checks.CheckMessage]:
-    return list(_misplaced(list(settings.MIDDLEWARE))) if _MIDDLEWARE in settings.MIDDLEWARE else []
+    return list(_misplaced(list(settings.MIDDLEWARE))) if MIDDLEWARE in settings.MIDDLEWARE else []
 
 
 def _misplaced(names: list[str]) -> Iterator[checks.CheckMessage]:
-    at = names.index(_MIDDLEWARE)
+    at = names.index(MIDDLEWARE)
     if _LOCALE in names[at:]:
-        yield checks.Error(f"{_MIDDLEWARE} must come after {_LOCALE}.", id="cacheshield.E002")
-    if others := [name for name in names[:at] if not name.startswith("django.")]:
-        yield checks.Warning(
-            f"{_MIDDLEWARE} can't see the Vary or Cache-Control that {', '.join(others)} may add.",
-            hint="Move middleware that makes pages differ between users below it, unless it"
-            " activates the language or time zone. Then silence this check.",
-            id="cacheshield.W002",
-        )
+        yield checks.Error(f"{MIDDLEWARE} must come after {_LOCALE}.", id="cacheshield.E002")
+    try:
+        refuse_undeclared()
+    except ImproperlyConfigured as error:
+        yield checks.Error(str(error), id="cacheshield.E003")
 
 
 def check_transactions(**_: Any) -> list[checks.CheckMessage]:
@@ -57,7 +55,7 @@ def check_transactions(**_: Any) -> list[checks.CheckMessage]:
             f"DATABASES[{alias!r}] has ATOMIC_REQUESTS and isn't PostgreSQL, so what a view loads"
             " from it is not cached.",
             hint="Decorate the views that only read with transaction.non_atomic_requests.",
-            id="cacheshield.W003",
+            id="cacheshield.W002",
         )
         for alias, database in connections.settings.items()
         if database["ATOMIC_REQUESTS"] and connections[alias].vendor != "postgresql"

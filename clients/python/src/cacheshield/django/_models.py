@@ -59,7 +59,9 @@ def invalidate_on_change(
         invalidate(saving.pop(id(instance), []) + tags_of([instance]), using)
 
     def before_delete(instance: Model, using: str, **_: Any) -> None:
-        invalidate(tags_of([instance]), using)
+        # The instance may be older than its row, or have unsaved changes.
+        rows = [instance, *stored(using, pk=instance.pk)] if can_change else [instance]
+        invalidate(tags_of(rows), using)
 
     def relinked(sender: Any, instance: Model, action: str, using: str, **change: Any) -> None:
         rows: list[Model] = [instance] if isinstance(instance, model) else []

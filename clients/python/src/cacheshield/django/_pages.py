@@ -19,6 +19,7 @@ from django.utils.translation import get_language
 from . import _privacy as privacy
 from ._backend import Private, shield_cache
 from ._options import tag_list
+from ._stack import declared_headers
 
 _TAGS = "cacheshield.tags"
 _MOST_KEYS = 3
@@ -54,11 +55,15 @@ def tag_page(request: HttpRequest, tags: Iterable[str]) -> None:
 
 def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResponseBase:
     cache, locale = shield_cache(rule.alias), _locale(request)
-    url = _digest(request.method, request.build_absolute_uri(), locale)
+    nesting = f"cacheshield.depth.{rule.name}"  # A view that is decorated twice needs two keys.
+    depth = request.META.get(nesting, 0)
+    declared = [request.headers.get(name) for name in declared_headers()]
+    url = _digest(request.method, request.build_absolute_uri(), locale, declared, depth)
     key = base = f"cacheshield.page.{rule.name}.{url}"
     rendered: list[HttpResponseBase] = []
 
     def render() -> tuple[Any, ...]:
+        request.META[nesting] = depth + 1
         try:
             response = _rendered(request, view())
         except Exception as error:
@@ -66,6 +71,8 @@ def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResp
                 # One user's broken page must not fail the others'.
                 raise Private(error=error) from None
             raise
+        finally:
+            request.META[nesting] = depth
         rendered.append(response)
         page = _page_of(rule, request, response)
         if page is None or _locale(request) != locale:

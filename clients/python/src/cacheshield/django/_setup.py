@@ -27,6 +27,8 @@ class Setup(NamedTuple):
     shield: Shield
     flush: Callable[[], object]
     defaults: Mapping[str, Any]
+    codec: SerializerCodec
+    bridge: bool
 
 
 _made: list[tuple[object, Setup]] = []
@@ -63,8 +65,10 @@ def _build(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
     calls = {name: settings.pop(name) for name in own & settings.keys()}
     FakeShield(**translate(defaults, 86_400 / SPREAD, ""))  # It checks them.
     settings |= translate({"deadline": _DEADLINE} | calls, None, "")
+    codec = SerializerCodec(serializer() if callable(serializer) else serializer)
+    bridge = bool(settings.get("bridge"))
     settings |= {
-        "codec": SerializerCodec(serializer() if callable(serializer) else serializer),
+        "codec": codec,
         "jitter": JITTER,
         "store_if": lambda value: value is not UNSHARED,
         "around_background": lambda: _as_caller(
@@ -74,9 +78,9 @@ def _build(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
     }
     if fake:
         shield = FakeShield(**settings)
-        return Setup(shield, shield.clear, defaults)
+        return Setup(shield, shield.clear, defaults, codec, bridge)
     client = _client(location, options) if client is None else client()
-    return Setup(Shield(client, **settings), client.flushdb, defaults)
+    return Setup(Shield(client, **settings), client.flushdb, defaults, codec, bridge)
 
 
 def _client(location: Any, options: dict[str, Any]) -> redis.Redis:

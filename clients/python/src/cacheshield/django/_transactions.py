@@ -18,7 +18,7 @@ _saves: WeakValueDictionary[Any, Callable[[], None]] = WeakValueDictionary()
 """A commit hook for each connection with an uncommitted save. Django drops it with that save."""
 
 
-def run_committed(loader: Callable[[], T]) -> tuple[T, bool]:
+def run_committed(loader: Callable[[], T], encode: Callable[[T], object]) -> tuple[T, bool]:
     """The loader's result, and whether it is free of uncommitted rows and of old snapshots."""
     inside = [
         each
@@ -35,6 +35,8 @@ def run_committed(loader: Callable[[], T]) -> tuple[T, bool]:
         for connection in inside:
             stack.enter_context(connection.execute_wrapper(note))
         result = loader()
+        if inside:
+            encode(result)  # A queryset makes its query only when it is pickled.
     return result, all(_is_clean(each, each in queried) for each in inside)
 
 

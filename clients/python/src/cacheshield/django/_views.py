@@ -13,6 +13,7 @@ from django.utils.decorators import sync_and_async_middleware
 from ._backend import blocking, shield_cache
 from ._options import check_render_options, tag_list
 from ._pages import Rule, serve, tag_page
+from ._stack import refuse_undeclared
 
 View = TypeVar("View", bound=Callable[..., Any])
 Tags = Iterable[str] | Callable[..., Iterable[str]]
@@ -50,6 +51,7 @@ def CacheMiddleware(get_response: Callable[..., Any]) -> Callable[..., Any]:
     """Caches every page, by Django's CACHE_MIDDLEWARE_* settings."""
     alias, prefix = settings.CACHE_MIDDLEWARE_ALIAS, settings.CACHE_MIDDLEWARE_KEY_PREFIX
     shield_cache(alias)
+    refuse_undeclared()
     return _cached(Rule(alias, f"{prefix}.site", None, {}), get_response, ())
 
 

@@ -4,6 +4,7 @@ from django.apps import AppConfig
 from django.core import checks
 
 from ._checks import check_middleware, check_servers, check_transactions, shield_caches
+from ._stack import check_declarations
 
 
 class CacheshieldConfig(AppConfig):
@@ -13,5 +14,6 @@ class CacheshieldConfig(AppConfig):
     def ready(self) -> None:
         # A WSGI server runs no checks, and a wrong setting must stop it too.
         shield_caches()
+        check_declarations()
         for check in (check_servers, check_middleware, check_transactions):
             checks.register(check, checks.Tags.caches)

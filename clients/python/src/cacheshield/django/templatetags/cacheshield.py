@@ -12,7 +12,7 @@ from django.utils.safestring import mark_safe
 from .._backend import Private, shield_cache
 from .._options import check_render_options, tag_list
 from .._pages import tag_page
-from .._privacy import uses_csrf_token
+from .._privacy import may_have_token, uses_csrf_token
 
 register = Library()
 
@@ -48,7 +48,8 @@ class FragmentNode(Node):
 
         def render() -> str:
             text = self.nodelist.render(context)
-            if request and uses_csrf_token(request) and str(context.get("csrf_token")) in text:
+            issued = uses_csrf_token(request) if request else "csrf_token" in context
+            if issued and may_have_token(text):
                 raise Private(text)
             return text
 
