@@ -7,7 +7,7 @@ SHELL := bash
 
 # A server is system, redis-8, valkey or the path of a binary: see scripts/server.sh.
 SERVER ?= $(or $(CACHESHIELD_SERVER),system)
-SERVERS ?= $(or $(CACHESHIELD_SERVER),system redis-8 valkey)
+SERVERS ?= redis-8 valkey
 PORT ?= 6379
 PREFIX ?= /usr/local
 
@@ -22,7 +22,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 # The integration tests mostly wait for servers, so more of them can run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: help toolchain servers build run test test-core test-servers test-old-server lint demo install
+.PHONY: help toolchain servers build run test test-all test-core test-module test-servers test-old-server lint demo install
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,23 +38,35 @@ run: build ## Serve on 127.0.0.1 with the module loaded (PORT=6379, SERVER=syste
 	$(call example_config,"$(MODULE)") > '$(TARGET)/run/redis.conf'; \
 	exec "$$server" '$(TARGET)/run/redis.conf' --port $(PORT) --dir '$(TARGET)/run'
 
-test: servers test-core test-servers ## Test the core, then everything else on each of SERVERS
+test: test-core test-module ## Test the core, the module, Python and Node on one server (SERVER=system)
 
-servers: ## Install the servers that the tests use (SERVERS="system redis-8 valkey")
+test-all: test test-servers ## Also test other servers and languages, clusters, old clients and whole applications
+
+servers: ## Install the other servers that test-all uses (SERVERS="redis-8 valkey")
 	@for name in $(SERVERS); do scripts/server.sh "$$name"; done
 
 test-core: toolchain ## Test the core alone, with no server
 	cargo test --locked --package cacheshield-core
 
-test-servers: build
+CARGO_TEST := cargo test --locked --quiet --no-fail-fast --workspace --exclude cacheshield-core
+# These need Prometheus, or a build of the first release.
+NEEDY := monitoring:: upgrade::
+
+test-module: build ## Test the module on one server (SERVER=system)
+	@$(WITH_SERVER) $(CARGO_TEST) --test cache --test filter --test production -- $(NEEDY:%=--skip %)
+
+# On SERVER, what test-module leaves out. On each of SERVERS, everything.
+test-servers: build servers
 	@scripts/need.sh sqlite
+	@$(WITH_SERVER) $(CARGO_TEST) --test production -- $(NEEDY)
+	@$(WITH_SERVER) $(CARGO_TEST) --exclude cacheshield
 	@for name in $(SERVERS); do \
 		server=$$(scripts/server.sh "$$name"); echo "== $$("$$server" --version)"; \
-		CACHESHIELD_SERVER=$$server cargo test --locked --quiet --no-fail-fast --workspace --exclude cacheshield-core; \
+		CACHESHIELD_SERVER=$$server $(CARGO_TEST); \
 	done
 
 # It comes from conda-forge, so it is left out when the servers from there are.
-test: $(if $(filter redis-8 valkey,$(SERVERS)),test-old-server)
+test-all: $(if $(filter redis-8 valkey,$(SERVERS)),test-old-server)
 
 test-old-server: build ## Check that the module refuses to load on Redis 7.0.4
 	@server=$$(scripts/server.sh too-old); \

@@ -8,10 +8,11 @@ PARALLEL := --numprocesses 4 --dist loadgroup
 
 include clients/node/node.mk
 
-.PHONY: venv lint-python test-clients test-python-oldest bench-clients bench-waiting
+.PHONY: venv lint-python test-clients test-clients-standalone test-clients-fleets test-python-oldest bench-clients bench-waiting
 
 lint: lint-python
-test: test-clients test-python-oldest
+test: test-clients-standalone
+test-all: test-clients-fleets test-python-oldest
 
 venv: $(VENV)/installed ## Install redis-py and the Python tools into .venv
 
@@ -32,7 +33,10 @@ lint-python: venv ## Run ruff on every Python file, and mypy on the Python packa
 	cd clients/python && $(CURDIR)/$(PYTHON) -m mypy
 
 # The module's own suites cover each server. The packages see only its replies, so one is enough.
-test-clients: build venv node-package ## Test both packages (SERVER=system, ARGS for pytest)
+test-clients: ## Test both packages (SERVER=system, ARGS for pytest)
+test-clients-standalone: ARGS = -k 'not (cluster or sentinel)'
+test-clients-fleets: ARGS = -k 'cluster or sentinel'
+test-clients test-clients-standalone test-clients-fleets: build venv node-package
 	@scripts/need.sh git
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' $(PYTHON) -m pytest clients/tests --quiet $(PARALLEL) $(ARGS)
 

@@ -42,7 +42,23 @@ tests:
           - exp_labels: { instance: sick, severity: critical }
             exp_annotations:
               summary: 20% of the loads on sick fail.
-              description: Loaders are releasing their leases with BACKOFF. Check the origin.
+              description: Loaders are releasing their leases with BACKOFF. CACHE.LOADS FAILED names their keys.
+
+  - name: half of the loads never finish
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_grants_total{instance="sick"}', values: 0+100x20 }
+      - { series: 'cacheshield_overruns_total{instance="sick"}', values: 0+50x20 }
+      - { series: 'cacheshield_grants_total{instance="deployed"}', values: 0+100x20 }
+      - { series: 'cacheshield_overruns_total{instance="deployed"}', values: 0+0x11 8+0x8 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: CacheshieldOriginHung
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: critical }
+            exp_annotations:
+              summary: 50% of the loads on sick never finish.
+              description: Loads run until their time is up. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
 
   - name: a limit stays full
     interval: 1m
@@ -56,7 +72,7 @@ tests:
           - exp_labels: { instance: sick, severity: warning }
             exp_annotations:
               summary: A LIMIT on sick refuses 10 loads a second.
-              description: The origin is at the bound that callers set. The dashboard shows which name is full.
+              description: The origin is at the bound that callers set. The dashboard shows which name is full, and CACHE.LOADS RUNNING which keys fill it.
 
   - name: a guard stays bypassed
     interval: 1m

@@ -31,7 +31,17 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} fail."
-          description: Loaders are releasing their leases with BACKOFF. Check the origin.
+          description: Loaders are releasing their leases with BACKOFF. CACHE.LOADS FAILED names their keys.
+
+      # A hung origin fails no load, so the alert above stays silent.
+      - alert: CacheshieldOriginHung
+        expr: rate(cacheshield_overruns_total[5m]) / rate(cacheshield_grants_total[5m]) > 0.05
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} never finish."
+          description: Loads run until their time is up. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
 
       - alert: CacheshieldLimitFull
         expr: rate(cacheshield_limit_refused_total[5m]) > 1
@@ -40,7 +50,7 @@ groups:
           severity: warning
         annotations:
           summary: A LIMIT on {{ $labels.instance }} refuses {{ $value | humanize }} loads a second.
-          description: The origin is at the bound that callers set. The dashboard shows which name is full.
+          description: The origin is at the bound that callers set. The dashboard shows which name is full, and CACHE.LOADS RUNNING which keys fill it.
 
       - alert: CacheshieldGuardBypassed
         expr: rate(cacheshield_guard_bypasses_total[5m]) > 0

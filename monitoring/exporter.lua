@@ -9,9 +9,7 @@
 
 local gauges = {
   leases = true, waiters = true, inboxes = true, holds = true, tracked_keys = true, negative_entries = true, limits = true,
-  tag_memory = true,
-  copied_keys = true,
-  copy_memory = true,
+  tag_memory = true, copied_keys = true, copy_memory = true,
 }
 local series = {}
 
@@ -24,7 +22,8 @@ for field, value in string.gmatch(redis.call('INFO', 'cacheshield'), 'cacheshiel
   local state = string.match(field, '^reads_(.+)$')
   local bound = string.match(field, '^load_ms_le_(.+)$')
   -- Names are percent-encoded, so they hold no separator and are valid label values.
-  local limit, running, refused, queued = string.match(value, '^name=([^,]*),running=(%d+),refused=(%d+),queued=(%d+)')
+  local limit, running, refused, queued, waits, wait_ms =
+    string.match(value, '^name=([^,]*),running=(%d+),refused=(%d+),queued=(%d+),waits=(%d+),wait_ms=(%d+)')
 
   if state then
     add('reads_total;state=' .. state, value)
@@ -35,7 +34,11 @@ for field, value in string.gmatch(redis.call('INFO', 'cacheshield'), 'cacheshiel
     add('load_seconds_bucket;le=' .. bound / 1000, value)
   elseif field == 'load_ms_sum' then
     add('load_seconds_sum', value / 1000)
+  elseif field == 'origin_ms_saved' then
+    add('origin_saved_seconds_total', value / 1000)
   elseif limit then
+    add('named_limit_waits_total;limit=' .. limit, waits)
+    add('named_limit_wait_seconds_total;limit=' .. limit, wait_ms / 1000)
     add('named_limit_running;limit=' .. limit, running)
     add('named_limit_queued;limit=' .. limit, queued)
     add('named_limit_refused_total;limit=' .. limit, refused)

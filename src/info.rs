@@ -19,6 +19,8 @@ pub fn write(lock: Lock, info: &mut Info) {
         for (name, count) in cache.stats.fields() {
             info.field(&name, count);
         }
+        info.field("slow_loads", cache.slow_loads());
+        info.field("overruns", cache.overruns());
         info.field("panics", ffi::panics());
         info.field("leases", cache.leases());
         info.field("waiters", cache.waiters());
@@ -34,8 +36,10 @@ pub fn write(lock: Lock, info: &mut Info) {
             cache.limits().k_smallest_by_key(LIMITS_SHOWN, |limit| Reverse((limit.refused, limit.running)));
         for (index, limit) in busiest.enumerate() {
             let name = percent_encode(limit.name, ESCAPED);
-            let LimitUse { running, refused, queued, .. } = limit;
-            let figures = format!("name={name},running={running},refused={refused},queued={queued}");
+            let LimitUse { running, refused, queued, waits, wait_ms, .. } = limit;
+            let figures = format!(
+                "name={name},running={running},refused={refused},queued={queued},waits={waits},wait_ms={wait_ms}"
+            );
             info.field(&format!("limit_{index}"), figures);
         }
     });

@@ -8,7 +8,7 @@ run_apps = $(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/apps
 
 .PHONY: apps apps-ready test-apps
 
-test: test-apps
+test-all: test-apps
 
 $(APPS_VENV)/installed: clients/apps/requirements.txt clients/python/pyproject.toml
 	@scripts/need.sh python

@@ -5,7 +5,7 @@ NODE_BIN := clients/node/node_modules/.bin
 .PHONY: node-package lint-node test-node-oldest
 
 lint: lint-node
-test: test-node-oldest
+test-all: test-node-oldest
 
 clients/%/node_modules/.installed: clients/%/package-lock.json
 	@scripts/need.sh node

@@ -87,6 +87,21 @@ impl Header {
 }
 
 impl Content {
+    /// Zero if it is unknown.
+    #[inline]
+    pub fn load_time(&self) -> Span {
+        if let Self::Value { pace: Some(pace), .. } = self { pace.delta } else { Span::ZERO }
+    }
+
+    /// Why a value is stale, if it is.
+    pub fn stale_by(&self, now: Instant) -> Option<&'static str> {
+        match *self {
+            Self::Value { fresh_until: Instant::PAST, .. } => Some("invalidation"),
+            Self::Value { fresh_until, .. } if fresh_until <= now => Some("expiry"),
+            _ => None,
+        }
+    }
+
     pub fn is_fresh(&self, now: Instant) -> bool {
         matches!(*self, Self::Value { fresh_until, .. } if now < fresh_until)
     }

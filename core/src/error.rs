@@ -26,6 +26,8 @@ pub enum Error {
     SlotIsMoving,
     #[error("NOPERM IFEQ reveals the key's value, so it needs the permission to run CACHE.GET on that key")]
     MayNotCompare,
+    #[error("NOPERM CACHE.LOADS shows every user's keys, so it needs the permission to run SLOWLOG GET")]
+    MayNotSeeKeys,
     #[error("NOPERM this user has no permissions to access the tag {0}")]
     ForbiddenTag(Quoted),
     #[error("ERR wrong number of arguments: {0} is missing")]

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::jitter::Jitter;
+use crate::protocol::args::words;
 use crate::tags::TagList;
 use crate::time::Span;
 
@@ -139,4 +140,9 @@ pub struct Invalidate {
     pub stale: Span,
     /// How long whatever is filled stays provisional.
     pub hold: Span,
+}
+
+words! {
+    /// Which loads `LOADS` lists.
+    pub enum Loads { Running = "RUNNING", Slow = "SLOW", Failed = "FAILED" }
 }

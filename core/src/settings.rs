@@ -11,6 +11,7 @@ pub struct Settings {
     pub jitter: Jitter,
     pub null_ttl: Span,
     pub delta: Span,
+    pub slow_load: Span,
     pub max_negative_entries: u64,
     pub max_tag_memory: u64,
     pub max_copy_memory: u64,
@@ -65,6 +66,15 @@ pub const SETTINGS: &[Setting] = &[
         },
     },
     Setting {
+        name: "slow-load",
+        kind: Kind::Text {
+            default: "1s",
+            set: |settings, text| {
+                Duration::POSITIVE.parse("slow-load", text).map(|span| settings.slow_load = span)
+            },
+        },
+    },
+    Setting {
         name: "max-negative-entries",
         kind: Kind::Count { default: 1_000_000, field: |settings| &mut settings.max_negative_entries },
     },
@@ -98,6 +108,7 @@ impl Default for Settings {
             jitter: Jitter::Fixed(Span::ZERO),
             null_ttl: Span::ZERO,
             delta: Span::ZERO,
+            slow_load: Span::ZERO,
             max_negative_entries: 0,
             max_tag_memory: 0,
             max_copy_memory: 0,

@@ -28,12 +28,21 @@ pub struct Stats {
     /// The last place counts the loads that are slower than every bound.
     loads: [u64; LOAD_BUCKETS.len() + 1],
     load_ms_sum: u64,
+    origin_ms_saved: u64,
 }
 
 impl Stats {
     #[inline]
     pub fn count_read(&mut self, state: State) {
         self.reads[state as usize] += 1;
+    }
+
+    /// `readers` were served a value whose load `took` that long.
+    #[inline]
+    pub(crate) fn count_saving(&mut self, took: Span, readers: usize) {
+        // The server would show a larger number as negative.
+        let saved = self.origin_ms_saved.saturating_add(took.millis().saturating_mul(readers as u64));
+        self.origin_ms_saved = saved.min(i64::MAX.cast_unsigned());
     }
 
     pub(crate) fn count_load(&mut self, took: Span) {
@@ -59,6 +68,7 @@ impl Stats {
             ("tag_drops_forgotten", self.tag_drops_forgotten),
             ("guard_rejections", self.guard_rejections),
             ("guard_bypasses", self.guard_bypasses),
+            ("origin_ms_saved", self.origin_ms_saved),
             ("load_ms_sum", self.load_ms_sum),
         ];
         let bounds = LOAD_BUCKETS.iter().map(u64::to_string).chain(["inf".to_owned()]);

@@ -6,7 +6,7 @@ run_shop = $(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=examples/sho
 
 .PHONY: shop shop-ready test-shop
 
-test: test-shop
+test-all: test-shop
 
 shop-ready: build $(APPS_VENV)/installed
 	@scripts/need.sh postgres

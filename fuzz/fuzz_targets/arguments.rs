@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let words: Vec<&[u8]> = text.split(|&byte| byte == b' ').collect();
     let mut args = Args::new(&words);
     within_budget(input, || {
-        let parsed = match parser % 21 {
+        let parsed = match parser % 22 {
             0 => cache::read(args, 0.0).map(drop),
             1 => cache::batch_keys(&mut args).and_then(|keys| cache::batch_read(args, keys.len())).map(drop),
             2 => cache::get(args).map(drop),
@@ -37,6 +37,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             17 => cache::apply_tags(args).map(drop),
             18 => cache::expire(args).map(drop),
             19 => cache::increment(args).map(drop),
+            20 => cache::loads(args).map(drop),
             _ => filter::aliases(args).map(drop),
         };
         if let Err(error) = parsed {

@@ -173,6 +173,15 @@ pub const COMMANDS: &[Command] = &[
         handler: Handler::new(describe::info),
     },
     Command {
+        name: "CACHE.LOADS",
+        summary: "Lists the oldest loads that are running, or the latest that were slow or failed.",
+        complexity: "O(N) for N loads listed",
+        access: Access::Admin,
+        fast: false,
+        params: &[Param::text("kind"), Param::integer("count").option("COUNT")],
+        handler: Handler::new(describe::loads),
+    },
+    Command {
         name: "CACHE.RESETSTAT",
         summary: "Resets the counters of INFO cacheshield.",
         complexity: "O(N) for N limits in use",

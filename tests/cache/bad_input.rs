@@ -102,7 +102,7 @@ const MISTAKES: &str = "
     CACHE.RELEASE k $ PASS 1s BACKOFF 1s        | PASS
 
     CACHE.INBOX                                 | number of arguments
-    CACHE.INBOX sixteen-bytes-id surplus        | number of arguments
+    CACHE.INBOX sixteen-bytes-id surplus        | unknown option
     CACHE.INBOX fifteen-byte-id                 | 16
     CACHE.GETLOCK cold INBOX fifteen-byte-id 1  | 16
     CACHE.GETLOCK cold INBOX sixteen-bytes-id   | ticket

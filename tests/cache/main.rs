@@ -23,6 +23,7 @@ mod invalidation;
 mod leases;
 mod limits;
 mod lines;
+mod load_reports;
 mod loading;
 mod negatives;
 mod passes;

@@ -6,7 +6,7 @@
 //!
 //! - Any token stands for the real one, here and in the commands that follow.
 //! - Any positive time stands for any other; 0 and -1 must be exact. The times are a read's numbers, a session,
-//!   the reply to a fill, `TTL` or `PTTL`, and map fields whose names end in `_ms`.
+//!   the reply to a fill, `TTL` or `PTTL`, and map fields whose names end in `ms`.
 //! - `#` starts a comment, at the start of a line or after two spaces. `# 2s later` waits that long.
 
 use std::fs;
@@ -43,6 +43,7 @@ fn render(reply: &Value, kind: Kind, numbering: String, lines: &mut Vec<Line>) {
                     (3.., _) if is_read => Kind::Time,
                     (_, &Value::Int(number)) if number > 1 << 32 => Kind::Time,
                     (1.., Value::Int(_)) if format!("{:?}", items[index - 1]).contains("_ms") => Kind::Time,
+                    (1.., _) if items[index - 1] == Value::BulkString(b"ms".to_vec()) => Kind::Time,
                     _ => Kind::Exact,
                 };
                 let outer = if index == 0 { numbering.as_str() } else { "" };

@@ -31,6 +31,7 @@ const CALLS: &[&str] = &[
     "CACHE.APPLYTAGS 2 record",
     "CACHE.INBOX short-id",
     "CACHE.WITHDRAW short-id 1",
+    "CACHE.LOADS RUNNING",
     "CACHE.RESETSTAT",
     "CACHE.BF.RESERVE <w> 0.01 100",
     "CACHE.BF.ADD <w> item",

@@ -60,11 +60,12 @@ fn each_command_moves_its_own_figures() {
         if command.starts_with("CACHE.GETLOCK") {
             token = reply.read().token.unwrap_or(token);
         }
-        // The histogram has a test of its own, and idle names and keys are forgotten in the module's own time.
+        // Times have tests of their own, and idle names and keys are forgotten in the module's own time.
         let moved = figures(&mut conn).into_iter().map(|(name, now)| (now - before[&name], name)).filter(
             |(by, name)| {
                 *by != 0
                     && !name.starts_with("load_ms")
+                    && !["origin_ms_saved", "slow_loads"].contains(&name.as_str())
                     && name != "tracked_keys"
                     && (*by, name.as_str()) != (-1, "limits")
             },
@@ -117,13 +118,13 @@ fn resetstat_clears_counters_and_keeps_gauges() {
         "CACHE.SETNULL c 1h",
     ]);
     conn.call("CACHE.BF.CHECK missing id");
-    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=1,queued=0"]);
+    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=1,queued=0,waits=0,wait_ms=0"]);
 
     conn.ok("CACHE.RESETSTAT");
     let left: Vec<_> =
         figures(&mut conn).into_iter().filter(|(_, value)| *value != 0).map(|(name, _)| name).collect();
     assert_eq!(left, ["leases", "limits", "negative_entries", "tracked_keys"]);
-    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=0,queued=0"]);
+    assert_eq!(limit_lines(&mut conn), ["name=db,running=1,refused=0,queued=0,waits=0,wait_ms=0"]);
     assert_eq!(conn.read("CACHE.GETLOCK b LIMIT db 1").state, State::Busy);
 }
 
@@ -148,7 +149,7 @@ fn a_limit_name_of_any_bytes_stays_on_its_line() {
     let decode = |line: &String| {
         let name = line
             .strip_prefix("name=")
-            .and_then(|rest| rest.strip_suffix(",running=1,refused=0,queued=0"))
+            .and_then(|rest| rest.strip_suffix(",running=1,refused=0,queued=0,waits=0,wait_ms=0"))
             .expect(line);
         assert!(name.bytes().all(|byte| byte.is_ascii_graphic() && !b",=:;\"\\".contains(&byte)), "{name}");
         percent_encoding::percent_decode_str(name).collect::<Vec<u8>>()
@@ -168,7 +169,7 @@ fn limit_lines_are_bounded_show_the_full_names_and_go_when_idle() {
     let lines = limit_lines(&mut conn);
     assert_eq!((lines.len(), conn.stat("limits")), (64, 1000));
     assert!(
-        lines.contains(&"name=name777,running=1,refused=1,queued=0".to_owned()),
+        lines.contains(&"name=name777,running=1,refused=1,queued=0,waits=0,wait_ms=0".to_owned()),
         "the one full limit is hidden"
     );
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-use rig::{Inbox, Port, Server, eventually, repo_root};
+use rig::{Conn, Inbox, Port, Reply, Server, eventually, repo_root};
 use serde_json::Value as Json;
 
 use crate::support::{fills, lease};
@@ -49,22 +49,22 @@ impl Drop for Daemon {
 /// The shipped configuration, scraping the server twice a second.
 struct Stack {
     prometheus: Daemon,
-    _exporter: Daemon,
+    _exporters: [Daemon; 2],
 }
 
 impl Stack {
     fn watch(server: &Server, exporter_args: &[&str]) -> Self {
-        let exporter = Daemon::start(
-            tool("prometheus-redis-exporter")
-                .args([&format!("--redis.addr=127.0.0.1:{}", server.port()), "--script=exporter.lua"])
-                .args(exporter_args),
-        );
-        let config = CONFIG.replace("127.0.0.1:9121", &exporter.address).replace("15s", "500ms");
+        let exporters = [&[][..], &["--script=exporter.lua"]].map(|script| {
+            let address = format!("--redis.addr=127.0.0.1:{}", server.port());
+            Daemon::start(tool("prometheus-redis-exporter").arg(address).args(script).args(exporter_args))
+        });
+        let config = CONFIG.replace("127.0.0.1:9121", &exporters[0].address).replace("15s", "500ms");
+        let config = config.replace("127.0.0.1:9122", &exporters[1].address);
         fs::write(server.dir().join("prometheus.yml"), config).expect("a config file");
         fs::write(server.dir().join("alerts.yml"), ALERTS).expect("a rule file");
         let args = ["--config.file=prometheus.yml", "--storage.tsdb.path=series"];
         let prometheus = Daemon::start(tool("prometheus").current_dir(server.dir()).args(args));
-        Self { prometheus, _exporter: exporter }
+        Self { prometheus, _exporters: exporters }
     }
 
     /// The values of an instant query. None while Prometheus is starting, or if the query is wrong.
@@ -152,4 +152,51 @@ fn prometheus_gets_every_figure_that_the_dashboard_and_the_alerts_use() {
     conn.multi(["CACHE.SETNULL null 1h", "CONFIG SET maxmemory 1", "CLIENT PAUSE 600000 WRITE"]);
     stack.await_value("cacheshield_negative_entries", 1.0);
     conn.ok("CLIENT UNPAUSE");
+}
+
+/// The alert's condition, over a window that a test can fill.
+fn condition(alert: &str) -> String {
+    let rule = ALERTS.split(&format!("alert: {alert}\n")).nth(1).expect("the alert exists");
+    rule.lines()
+        .next()
+        .and_then(|line| line.trim().strip_prefix("expr: "))
+        .expect("a rule")
+        .replace("5m", "5s")
+}
+
+#[test]
+fn a_hung_origin_a_failing_loader_and_a_full_limit_each_raise_their_alert_and_show_their_key() {
+    let server = Server::builder().config("cacheshield.slow-load 10ms").start();
+    let (stack, mut conn) = (Stack::watch(&server, &[]), server.connect());
+    let mut stage = |alert, kind, cause: &dyn Fn(&mut Conn)| {
+        assert!(stack.query(&condition(alert)).is_empty(), "{alert} before its cause");
+        eventually(alert, || {
+            cause(&mut conn);
+            !stack.query(&condition(alert)).is_empty()
+        });
+        conn.call(("CACHE.LOADS", kind)).items()[0].fields()["key"].text()
+    };
+    let hang = |conn: &mut Conn| drop(conn.read("CACHE.GETLOCK hung LEASE 10ms"));
+    assert_eq!(stage("CacheshieldOriginHung", "SLOW", &hang), "hung");
+    let fail = |conn: &mut Conn| {
+        let token = lease(conn, "failing");
+        conn.int(("CACHE.RELEASE failing", token, "BACKOFF", 0));
+    };
+    assert_eq!(stage("CacheshieldLoadsFailing", "FAILED", &fail), "failing");
+    let crowd = |conn: &mut Conn| {
+        conn.pipeline((0..20).map(|key| format!("CACHE.GETLOCK report:{key} LEASE 10m LIMIT db 1")));
+    };
+    assert_eq!(stage("CacheshieldLimitFull", "RUNNING", &crowd), "report:0");
+}
+
+#[test]
+fn the_server_is_up_while_it_loads_its_data() {
+    let server =
+        Server::builder().config("key-load-delay 10000\nloading-process-events-interval-bytes 1024").start();
+    let (stack, mut conn) = (Stack::watch(&server, &[]), server.connect());
+    conn.ok("CONFIG SET rdbcompression no");
+    conn.ok("DEBUG POPULATE 20000 key 1024");
+    conn.send("DEBUG RELOAD");
+    stack.await_value("redis_loading_dump_file", 1.0);
+    stack.await_value("redis_up", 1.0);
 }

@@ -105,7 +105,7 @@ impl Book {
             (Some((owner, _)), ..) => self.dequeue(owner, now).map(|(id, _)| id),
             (_, Some(serial), Dismissal::Lost) => self.overrun(serial, now),
             (_, Some(serial), Dismissal::Released) => {
-                self.end_load(serial, now).inspect(|&id| self.unsettle(id))
+                self.end_load(serial, super::Ending::Abandoned, now).inspect(|&id| self.unsettle(id))
             }
             (None, None, _) => self.backlog.dismissals.pop_front().and(None),
         }

@@ -44,6 +44,8 @@ pub struct LimitUse<'a> {
     pub running: u32,
     pub queued: usize,
     pub refused: u64,
+    pub waits: u64,
+    pub wait_ms: u64,
 }
 
 #[derive(Default)]
@@ -138,7 +140,9 @@ impl Limits {
     }
 
     pub fn reset_counts(&mut self) {
-        self.accounts.values_mut().for_each(|account| account.refused = 0);
+        for Account { refused, line, .. } in self.accounts.values_mut() {
+            (*refused, line.waits, line.wait_ms) = (0, 0, 0);
+        }
     }
 
     pub fn uses(&self) -> impl ExactSizeIterator<Item = LimitUse<'_>> {
@@ -147,6 +151,8 @@ impl Limits {
             running: line.running,
             queued: line.queued(),
             refused: *refused,
+            waits: line.waits,
+            wait_ms: line.wait_ms,
         })
     }
 }

@@ -79,6 +79,9 @@ pub(crate) struct Line {
     /// Places that are taken.
     pub running: u32,
     pub times: LoadTimes,
+    /// The callers who have left the line, with a place or without, and their time in it.
+    pub waits: u64,
+    pub wait_ms: u64,
     claims: BTreeMap<Party, Claim>,
     order: BTreeSet<(Rank, Serial, Party)>,
     /// The claims in the line whose callers a newcomer would wait behind.
@@ -165,7 +168,9 @@ impl Line {
         });
     }
 
-    pub fn leave(&mut self, party: Party, waiter: WaiterId, now: Instant) {
+    pub fn leave(&mut self, party: Party, waiter: WaiterId, since: Instant, now: Instant) {
+        self.waits += 1;
+        self.wait_ms += since.until(now).millis();
         self.update(party, now, |claim| {
             claim.waiters.remove(&waiter);
             if claim.waiters.is_empty() && claim.refresh_at.is_some() {

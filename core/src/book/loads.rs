@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::limits::Name;
 use super::line::{Need, Party};
-use super::{Alarm, Book, GRACE, Record, RecordId};
+use super::{Alarm, Book, Ending, GRACE, LoadReport, Record, RecordId};
 use crate::request::{ClientId, Limit, Owner};
 use crate::tags::Stamp;
 use crate::time::{Instant, Span};
@@ -36,7 +36,18 @@ pub(crate) struct Grant<'a> {
     pub limit: Option<(&'a Limit<'a>, Need)>,
 }
 
+impl Load {
+    pub fn report(&self, record: &Record, now: Instant) -> LoadReport {
+        LoadReport::new(record, self.place.as_ref().map(|(name, _)| name), self.granted_at, now)
+    }
+}
+
 impl Book {
+    /// Oldest first.
+    pub fn running(&self, now: Instant) -> impl Iterator<Item = LoadReport> {
+        self.loads.values().map(move |load| load.report(&self.records[load.record], now))
+    }
+
     pub fn load(&self, serial: Serial) -> Option<&Load> {
         self.loads.get(&serial)
     }
@@ -103,7 +114,7 @@ impl Book {
     }
 
     /// Ends a load, and with it the lease if it held that. Returns its record if it was still running.
-    pub fn end_load(&mut self, serial: Serial, now: Instant) -> Option<RecordId> {
+    pub fn end_load(&mut self, serial: Serial, ending: Ending, now: Instant) -> Option<RecordId> {
         let load = self.loads.remove(&serial)?;
         self.alarms.remove(&(load.ends, serial));
         self.tied.remove(&(load.owner, serial));
@@ -120,6 +131,7 @@ impl Book {
             None => self.unlimited_times.add(took),
         }
         let record = &mut self.records[load.record];
+        self.journal.note_end(ending, took, || load.report(record, now));
         record.loads -= 1;
         if record.lease.take_if(|lease| *lease == serial).is_some() {
             record.longest_try = record.longest_try.max(took);
@@ -155,7 +167,7 @@ impl Book {
                 self.unsettle(id);
             }
         }
-        self.end_load(serial, at)
+        self.end_load(serial, Ending::Overran, at)
     }
 
     fn move_end(&mut self, serial: Serial, ends: Instant) {

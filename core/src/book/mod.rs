@@ -13,6 +13,7 @@ mod backlog;
 mod copies;
 mod holds;
 mod inboxes;
+mod journal;
 mod limits;
 mod line;
 mod load_times;
@@ -31,6 +32,8 @@ pub(crate) use self::holds::HOLD_BYTES;
 use self::holds::Holds;
 use self::inboxes::Inboxes;
 pub(crate) use self::inboxes::{Inbox, MOST_TICKETS};
+use self::journal::Journal;
+pub use self::journal::{Ending, LoadReport};
 pub use self::limits::LimitUse;
 use self::limits::Limits;
 pub(crate) use self::line::{Need, Party};
@@ -70,6 +73,7 @@ pub(crate) struct Book {
     pub holds: Holds,
     pub tags: Ledger,
     pub copies: Copies,
+    pub journal: Journal,
     loads: BTreeMap<Serial, Load>,
     /// Of the loads that run under no limit.
     unlimited_times: LoadTimes,

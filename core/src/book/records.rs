@@ -31,7 +31,7 @@ pub(crate) struct Record {
     db: u32,
     /// Inline if it is as short as most, which saves a grant an allocation.
     name: SmallVec<[u8; 48]>,
-    hash: u64,
+    pub hash: u64,
     /// Tells this record from every earlier one. Tokens are signed with it.
     pub born: Serial,
     /// Tokens with a lower serial are void.
@@ -75,6 +75,7 @@ pub(crate) struct Waiter {
     pub fence: Serial,
     /// The line that it stands in, and with whom.
     pub line: Option<(Name, Party)>,
+    pub in_line_since: Instant,
 }
 
 impl Record {

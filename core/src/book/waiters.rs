@@ -43,7 +43,8 @@ impl Book {
         self.alarms.remove(&(waiter.wait_ends, arrival));
         if let Some((name, party)) = &waiter.line {
             record.in_line -= 1;
-            self.limits.change(name, now, |line| line.leave(*party, (id, arrival), now));
+            self.limits
+                .change(name, now, |line| line.leave(*party, (id, arrival), waiter.in_line_since, now));
         }
         Some((id, waiter))
     }
@@ -59,14 +60,19 @@ impl Book {
         self.limits.change(&name, now, |line| line.join(need, id, now));
         let record = &mut self.records[id];
         record.in_line += 1;
-        record.waiters.entry(need.arrival).and_modify(|waiter| waiter.line = Some((name, need.party)));
+        record
+            .waiters
+            .entry(need.arrival)
+            .and_modify(|waiter| (waiter.line, waiter.in_line_since) = (Some((name, need.party)), now));
     }
 
     pub fn leave_line(&mut self, id: RecordId, arrival: Serial, now: Instant) {
         let record = &mut self.records[id];
-        if let Some((name, party)) = record.waiters.get_mut(&arrival).and_then(|waiter| waiter.line.take()) {
+        let Some(waiter) = record.waiters.get_mut(&arrival) else { return };
+        if let Some((name, party)) = waiter.line.take() {
             record.in_line -= 1;
-            self.limits.change(&name, now, |line| line.leave(party, (id, arrival), now));
+            self.limits
+                .change(&name, now, |line| line.leave(party, (id, arrival), waiter.in_line_since, now));
         }
     }
 

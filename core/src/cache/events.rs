@@ -5,7 +5,7 @@
 
 use super::turn::STEPS_IN_A_TURN;
 use super::{Cache, Decision, Scope, Visit};
-use crate::book::Dismissal;
+use crate::book::{Dismissal, Ending};
 use crate::change::{Cause, Source};
 use crate::entry::Stored;
 use crate::error::Error;
@@ -74,7 +74,7 @@ impl Cache {
     /// The answer to a read never reached its client.
     pub fn undelivered(&mut self, delivery: &Delivery, now: Instant) {
         if let Ok(Reply { token: Some(token), .. }) = delivery.reply
-            && let Some(id) = self.book.end_load(token.serial, now)
+            && let Some(id) = self.book.end_load(token.serial, Ending::Abandoned, now)
         {
             self.book.unsettle(id);
             self.book.tidy(id, now);

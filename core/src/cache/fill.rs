@@ -2,6 +2,7 @@
 
 use super::turn::Turn;
 use super::{Cache, Decision, Visit};
+use crate::book::Ending;
 use crate::change::{Cause, Change, Source, Write};
 use crate::entry::{Content, Pace, Stored};
 use crate::reply::{Reply, State};
@@ -31,6 +32,11 @@ impl Cache {
 
         let freshness = if accepted { turn.store(fill, took, negative_entries) } else { Span::ZERO };
         let reply = Ok(Reply::new(state, freshness));
+        let ending = if accepted { Ending::Filled } else { Ending::Refused };
+        let is_held = token.is_some_and(|token| turn.is_held(&token));
+        let was_running =
+            token.and_then(|token| turn.cache.book.end_load(token.serial, ending, turn.now)).is_some();
+        let answers_before = turn.cache.answers.len();
         if accepted {
             turn.cache.stats.fills += 1;
             turn.answer_waiters(|_, _| true, &reply, Source::Offered);
@@ -44,10 +50,11 @@ impl Cache {
             let is_owed =
                 |arrival, fence| if is_current { fence <= token.serial } else { arrival < token.serial };
             turn.answer_waiters(is_owed, &reply, Source::Offered);
-            if !is_current && turn.is_held(&token) {
+            if !is_current && is_held {
                 turn.cause = Some(Cause::Release);
             }
-            if turn.cache.book.end_load(token.serial, turn.now).is_some() || accepted {
+            turn.cache.stats.count_saving(took, turn.cache.answers.len() - answers_before);
+            if was_running || accepted {
                 turn.cache.stats.count_load(took);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::turn::Turn;
 use super::{Cache, Decision, Visit};
-use crate::book::RecordId;
+use crate::book::{Ending, LoadReport, RecordId};
 use crate::change::{Cause, Source};
 use crate::entry::Content;
 use crate::reply::{Reply, State};
@@ -15,12 +15,26 @@ impl Cache {
         let mut turn = self.turn(visit);
         let Some((id, token)) = turn.recognise(token) else { return turn.finish(false) };
         let held = turn.is_held(&token);
+        let ending = match why {
+            Release::Abandoned => Ending::Abandoned,
+            Release::Backoff(_) => Ending::Failed,
+            Release::Pass(_) => Ending::Passed,
+        };
+        if ending == Ending::Failed {
+            let (book, now) = (&mut turn.cache.book, turn.now);
+            // A load that has overrun can still report its failure.
+            let report = match book.load(token.serial) {
+                Some(load) => load.report(&book.records[id], now),
+                None => LoadReport::new(&book.records[id], None, token.granted_at, now),
+            };
+            book.journal.note_failure(report);
+        }
         match why {
             Release::Backoff(span) if turn.can_fill(&token) && !turn.is_passing() => turn.back_off(id, span),
             Release::Pass(span) if turn.can_fill(&token) => turn.pass(id, span),
             _ => turn.cause = held.then_some(Cause::Release),
         }
-        turn.cache.book.end_load(token.serial, turn.now);
+        turn.cache.book.end_load(token.serial, ending, turn.now);
         turn.finish(held)
     }
 

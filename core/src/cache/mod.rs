@@ -30,13 +30,13 @@ pub use self::memory::{Pressure, Refusal};
 use self::post::{Answer, Post};
 pub use self::read::{Caller, Outcome};
 use crate::book::Book;
-pub use crate::book::{LimitUse, Scope};
+pub use crate::book::{Ending, LimitUse, LoadReport, Scope};
 use crate::change::{Change, Source};
 use crate::entry::Stored;
 use crate::error::Result;
 use crate::jitter::retry_hint;
 use crate::reply::{Reply, State};
-use crate::request::{KeyRef, Owner};
+use crate::request::{KeyRef, Loads, Owner};
 use crate::settings::Settings;
 use crate::stats::Stats;
 use crate::time::{Instant, Span};
@@ -44,6 +44,9 @@ use crate::token::Signer;
 
 /// A `wait` never asks for a retry sooner than about this, unless the lease ends first.
 const SHORTEST_RETRY: Span = Span::from_millis(10);
+
+/// For how long a failure counts as recent.
+const RECENT: Span = Span::from_secs(600);
 
 pub struct Cache {
     pub settings: Settings,
@@ -151,7 +154,33 @@ impl Cache {
         }
     }
 
+    /// How many recent loads of the key failed, and how long ago the last did.
+    pub fn recent_failures(&self, key: KeyRef, now: Instant) -> (usize, Option<Span>) {
+        let failures = || self.book.journal.failures(self.book.records.hash_key(key));
+        let ages = || failures().map(|at| at.until(now)).filter(|&age| age <= RECENT);
+        (ages().count(), ages().next())
+    }
+
+    /// Running loads come oldest first, and logged ones newest first.
+    pub fn loads(&self, which: Loads, count: usize, now: Instant) -> Vec<LoadReport> {
+        match which {
+            Loads::Running => self.book.running(now).take(count).collect(),
+            Loads::Slow => self.book.journal.slow.iter().take(count).cloned().collect(),
+            Loads::Failed => self.book.journal.failed.iter().take(count).cloned().collect(),
+        }
+    }
+
+    pub fn slow_loads(&self) -> u64 {
+        self.book.journal.slow_loads
+    }
+
+    pub fn overruns(&self) -> u64 {
+        self.book.journal.overruns
+    }
+
     pub fn reset_stats(&mut self) {
+        let journal = &mut self.book.journal;
+        (journal.slow, journal.failed, journal.slow_loads, journal.overruns) = Default::default();
         self.stats = Stats::default();
         self.book.limits.reset_counts();
     }

@@ -32,7 +32,12 @@ impl Cache {
     /// Starts a read. Unless this serves it, [`Cache::read`] finishes it. It allocates nothing.
     #[inline]
     pub fn look(&mut self, stored: &Stored, read: &Read, now: Instant) -> Look {
-        look(&stored.at(now).content, read, now, self.settings.delta, &mut self.rng)
+        let content = stored.at(now).content;
+        let look = look(&content, read, now, self.settings.delta, &mut self.rng);
+        if matches!(look, Look::Served(_)) {
+            self.stats.count_saving(content.load_time(), 1);
+        }
+        look
     }
 
     pub fn read(
@@ -58,6 +63,9 @@ impl Cache {
                 })),
             },
         };
+        if matches!(outcome, Ok(Outcome::Reply(Reply { state, token: None, .. })) if state.has_value()) {
+            turn.cache.stats.count_saving(turn.header.content.load_time(), 1);
+        }
         turn.finish(outcome)
     }
 }
@@ -120,7 +128,15 @@ impl Turn<'_> {
         let book = &mut self.cache.book;
         let id = book.open(self.visit.key, &mut self.lookup);
         let (wait_ends, deadline, fence) = (now + patience, reader.deadline, book.records[id].fence);
-        let waiter = Waiter { owner, read: read.to_owned(), wait_ends, deadline, fence, line: None };
+        let waiter = Waiter {
+            owner,
+            read: read.to_owned(),
+            wait_ends,
+            deadline,
+            fence,
+            line: None,
+            in_line_since: now,
+        };
         book.enqueue(id, reader.arrival, waiter);
         line.into_iter().for_each(|(limit, need)| book.join_line(id, limit, &need, now));
         Ok(match owner {

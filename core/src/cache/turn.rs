@@ -28,6 +28,7 @@ pub(super) struct Turn<'a> {
 impl Cache {
     pub(super) fn turn<'a>(&'a mut self, visit: &'a Visit<'a>) -> Turn<'a> {
         let now = visit.now;
+        self.book.journal.slow_from = self.settings.slow_load;
         self.book.advance(now, STEPS_IN_A_TURN);
         let lookup = self.book.records.find(visit.key);
         if let Some(id) = lookup.id {

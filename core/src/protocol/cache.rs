@@ -2,13 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use super::args::{Args, words};
+use super::args::{Args, position, words};
 use super::values::{self, Duration};
 use crate::book::MOST_TICKETS;
 use crate::codec::{self, Entry};
 use crate::entry::Content;
 use crate::error::{Error, Result};
-use crate::request::{Fill, Invalidate, Limit, Listen, Loaded, Read, Release, Ticket};
+use crate::request::{Fill, Invalidate, Limit, Listen, Loaded, Loads, Read, Release, Ticket};
 use crate::tags::{Invalidation, MOST_ON_ENTRY, TagList};
 use crate::time::{Instant, Span};
 
@@ -45,6 +45,10 @@ words! {
 
 words! {
     pub enum InvalidateOption { Stale = "STALE", Hold = "HOLD", IfEqual = "IFEQ", Copies = "COPIES" }
+}
+
+words! {
+    enum LoadsOption { Count = "COUNT" }
 }
 
 words! {
@@ -283,6 +287,18 @@ fn invalidate_options<'a, A: AsRef<[u8]>>(
         Ok(())
     })?;
     Ok((invalidate, value))
+}
+
+/// `LOADS`, and how many to list.
+pub fn loads<A: AsRef<[u8]>>(mut args: Args<A>) -> Result<(Loads, usize)> {
+    let (given, mut count) = (args.bytes("the kind of loads")?, 10);
+    let which = position(Loads::ALL, given).map(|index| Loads::ALL[index]);
+    let which = which.ok_or_else(|| Error::invalid("the kind of loads", "RUNNING, SLOW or FAILED", given))?;
+    args.options(LoadsOption::ALL, |option, args| {
+        let word = option.word();
+        values::number(word, args.value(word)?, 1..=1000, "a whole number from 1 to 1000").map(|n| count = n)
+    })?;
+    Ok((which, count))
 }
 
 /// An entry as a primary decided it.

@@ -17,7 +17,7 @@ struct Args {
     /// Seconds in all, shared among the topologies. Each meets every fault at least once
     #[arg(long, default_value_t = 120)]
     duration: u64,
-    /// The server binary [default: $CACHESHIELD_SERVER, or the Redis 8 that `make test` installs]
+    /// The server binary [default: $CACHESHIELD_SERVER, or the Redis 8 that `make servers` installs]
     #[arg(long)]
     server: Option<PathBuf>,
     #[arg(long, value_delimiter = ',', default_value = "sentinel,cluster")]

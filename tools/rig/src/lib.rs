@@ -16,7 +16,7 @@
 //!
 //! | variable | meaning | default |
 //! | --- | --- | --- |
-//! | `CACHESHIELD_SERVER` | the server binary | the Redis 8 that `make test` installs |
+//! | `CACHESHIELD_SERVER` | the server binary | the Redis 8 that `make servers` installs |
 //! | `CACHESHIELD_MODULE` | the module | the release build, brought up to date first |
 //! | `CACHESHIELD_WRAPPER` | words put before the server's command, such as `valgrind --error-exitcode=9` | none |
 

@@ -10,7 +10,7 @@ pub fn repo_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is tools/rig")
 }
 
-/// `CACHESHIELD_SERVER`, or else the Redis 8 that `make test` installs.
+/// `CACHESHIELD_SERVER`, or else the Redis 8 that `make servers` installs.
 pub fn server_binary() -> PathBuf {
     env::var_os("CACHESHIELD_SERVER").map(PathBuf::from).unwrap_or_else(|| {
         env::home_dir().expect("a home directory").join(".cache/cacheshield/redis-8/bin/redis-server")
