@@ -45,9 +45,15 @@ class Label(models.Model):
         app_label = "cacheshield"
 
 
+class Brand(models.Model):
+    class Meta:
+        app_label = "cacheshield"
+
+
 class Product(models.Model):
     category = models.IntegerField(default=1)
     price = models.IntegerField(default=1)
+    brand = models.ForeignKey(Brand, models.SET_NULL, null=True)
     labels = models.ManyToManyField(Label)
 
     class Meta:
@@ -57,6 +63,7 @@ class Product(models.Model):
 apps.clear_cache()
 with connection.schema_editor() as editor:
     editor.create_model(Label)
+    editor.create_model(Brand)
     editor.create_model(Product)
 
 

@@ -16,7 +16,7 @@ from django.db import connections, transaction
 from django.http import Http404
 from django.test import override_settings
 from django.utils import timezone, translation
-from django_site import DJANGOS, Label, Product, cache, entry, together
+from django_site import DJANGOS, Brand, Label, Product, cache, entry, together
 from servers import HOST, SERVICE, eventually
 
 from cacheshield import OriginFailedError, ShieldTimeoutError, UnavailableError
@@ -212,6 +212,31 @@ def test_an_invalidated_value_is_absent_to_touch_and_add(cache):
 
 
 @alone
+@pytest.mark.parametrize("alias", ["default", "local", "bridge", "fake"])
+@pytest.mark.parametrize("tags", [["t"], lambda value, key: ["t"]])
+def test_a_value_inherits_tags_even_through_a_hit(cache, alias, tags):
+    cache = FakeShieldCache("", {"KEY_PREFIX": "p"}) if alias == "fake" else caches[alias]
+
+    def middle():
+        return cache.get_or_set("middle", lambda: cache.get_or_set("inner", None, tags=tags))
+
+    assert middle() is None
+    assert cache.get_or_set("outer", lambda: [middle()], tags=["own"]) == [None]
+    if alias != "bridge":
+        assert (cache.get("outer"), cache.get_many(["middle"])) == ([None], {"middle": None})
+    cache.invalidate_tags(["t"])
+    assert cache.get_many(["outer", "middle", "inner"]) == {}
+
+
+@alone
+def test_a_value_that_inherits_too_many_tags_is_not_stored(cache):
+    def load():
+        return [cache.get_or_set(k, k, tags=[f"{k}{n}" for n in range(600)]) for k in "ab"]
+
+    assert (cache.get_or_set("k", load), cache.get("k")) == (["a", "b"], None)
+
+
+@alone
 def test_invalidation_waits_for_the_commit(cache):
     cache.get_or_set("a", 1)
     cache.get_or_set("b", None, tags=lambda value, key: [f"{value}{key}"])
@@ -230,7 +255,7 @@ def test_invalidation_waits_for_the_commit(cache):
 def test_a_models_changes_invalidate_its_old_and_new_tags(cache):
     row, label = Product.objects.create(), Label.objects.create()
     tags = {"row": f"product:{row.pk}", "1": "category:1", "2": "category:2"}
-    invalidate_on_change(Product, ["product:{pk}", "category:{category}"])
+    invalidate_on_change(Product, ["product:{pk}", "category:{category}", "brand:{brand_id}"])
 
     def dropped_by(change):
         for key, tag in tags.items():
@@ -243,8 +268,16 @@ def test_a_models_changes_invalidate_its_old_and_new_tags(cache):
     assert dropped_by(row.save) == {"row", "1", "2"}
     assert dropped_by(lambda: row.labels.add(label)) == {"row", "2"}
     assert dropped_by(label.product_set.clear) == {"row", "2"}
+    row.labels.add(label)
+    assert dropped_by(label.delete) == {"row", "2"}
+    row.brand = Brand.objects.create()
+    row.save()
+    tags |= {"brand": f"brand:{row.brand_id}", "none": "brand:None"}
+    assert dropped_by(row.brand.delete) == {"row", "2", "brand", "none"}
     row.category = 3
-    assert dropped_by(row.delete) == {"row", "2"}
+    assert dropped_by(row.delete) == {"row", "2", "brand", "none"}
+    with pytest.raises(TypeError, match="model's class"):
+        invalidate_on_change("shop.Product", [])
     with pytest.raises(ValueError, match="colour"):
         invalidate_on_change(Product, ["product:{colour}"])
 
@@ -364,7 +397,9 @@ def test_djangos_options(redis):
         ({"SHIELD": {"jitter": "lots"}}, "jitter"),
         ({"OPTIONS": {"bridge": True}}, "bridge"),
         ({"OPTIONS": {"CLIENT_CLASS": "x"}}, "CLIENT_CLASS"),
-        ({"shield": {}}, "shield"),
+        ({"OPTIONS": {"SHIELD": {}}}, "beside 'OPTIONS', not inside"),
+        ({"SHEILD": {}}, "SHEILD"),
+        ({"TIMEOUT": "5m"}, "TIMEOUT"),
         ({"LOCATION": "127.0.0.1:1"}, "LOCATION"),
     ],
 )

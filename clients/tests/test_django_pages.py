@@ -32,6 +32,7 @@ __all__ = ["cache"]
 pytestmark = pytest.mark.only("standalone")
 MIDDLEWARE = [*settings.MIDDLEWARE, "cacheshield.django.CacheMiddleware"]
 USER = SimpleNamespace(is_authenticated=True, pk="ann")
+ACTIVE = set()
 
 
 def route(view):
@@ -108,14 +109,23 @@ def test_a_user_whom_the_page_never_asks_for_doesnt_split_it(publish):
     assert [text(client, name="a"), text(name="b")] == ["a", "a"]
 
 
-def test_a_page_for_the_sessions_user_is_stored_for_that_session(publish):
-    def view(request):
-        log_in(request, lambda: request.session[SESSION_KEY] and USER)
-        return HttpResponse(request.headers["name"])
+def users(get_response):
+    def middleware(request):
+        request.user = SimpleLazyObject(lambda: request.session[SESSION_KEY] in ACTIVE and USER)
+        return get_response(request)
 
-    publish(view)
-    (client := Client()).get("/login/ann")
-    assert [text(client, name="a"), text(client, name="b")] == ["a", "a"]
+    return middleware
+
+
+def test_a_users_page_is_stored_and_ends_with_their_login(publish):
+    serial, name = itertools.count(), f"{__name__}.users"
+    publish(lambda request: HttpResponse(next(serial) if request.user else "nobody"))
+    ACTIVE.add("ann")
+    with override_settings(MIDDLEWARE=[name, *settings.MIDDLEWARE], CACHESHIELD_VARY={name: []}):
+        (client := Client()).get("/login/ann")
+        assert text(client) == text(client) == "0"
+        ACTIVE.clear()
+        assert text(client) == "nobody"
 
 
 def test_a_user_who_is_read_after_a_cached_view_still_varies_the_response(cache):
@@ -235,16 +245,18 @@ def test_a_page_ends_with_its_own_tags_and_its_fragments(cache, middleware):
     @cache_page(60, tags=["product:{pk}"])
     def view(request, pk):
         tag_page(request, ["learnt"])
-        source = "{{ n }}{% cache 60 f tags='part' %}.{% endcache %}"
+        source = "{% cache 60 f tags='part' %}.{% endcache %}"
+        source = "{{ n }}{% cache 60 outer %}" + source + "{% endcache %}"
+        cache.get_or_set("k", 1, tags=["value"])
         return TemplateResponse(request, template(source), {"n": next(serial)})
 
     route(view)
     assert text() == "0."
     with override_settings(MIDDLEWARE=middleware):
-        for n, tag in enumerate(["product:1", "learnt", "part", "other"]):
+        for n, tag in enumerate(["product:1", "learnt", "part", "value", "other"]):
             assert text() == text() == f"{n}."
             cache.invalidate_tags([tag])
-        assert text() == "3."
+        assert text() == "4."
         assert Client().get("/1")["Cache-Control"] == "max-age=0"
 
 

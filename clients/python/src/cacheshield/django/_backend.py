@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,12 @@ from django.http import Http404
 
 from .. import Duration
 from .._durations import LONGEST, lifetime, seconds
-from ._options import SPREAD, tag_list, translate
+from .._tags import tags_of
+from ._inheritance import MOST_INHERITED, gathered, gathering, inherit
+from ._options import SPREAD, tag_list, translate, whole_seconds
 from ._setup import setup_of
 from ._transactions import run_committed
-from ._values import UNSHARED, unwrap, wrap
+from ._values import UNSHARED, Heir, inherited, unwrap, wrap
 
 log = logging.getLogger("cacheshield")
 
@@ -46,13 +49,13 @@ class ShieldCache(BaseCache):
     def __init__(self, server: Any, params: dict[str, Any]) -> None:
         super().__init__(params)
         setup = setup_of(server, params, self._fake)
-        self.shield, self._flush, self._defaults, self._codec, self._bridge = setup
+        self.shield, self._flush, self._defaults, self._encode, self._bridge = setup
         self._tag_prefix = f"{self.key_prefix}:" if self.key_prefix else ""
 
     def get_backend_timeout(self, timeout: Any = DEFAULT_TIMEOUT) -> int | None:
         if timeout is DEFAULT_TIMEOUT:
             timeout = self.default_timeout
-        return None if timeout is None else min(max(0, int(timeout)), _LONGEST)
+        return None if timeout is None else min(max(0, whole_seconds("timeout", timeout)), _LONGEST)
 
     def get_or_set(
         self,
@@ -89,11 +92,17 @@ class ShieldCache(BaseCache):
             nonlocal loaded
             loaded = True
             try:
-                return loader() if constant else _shareable(loader, missing, self._codec.encode)
+                with gathering() as tags:
+                    value = loader() if constant else _shareable(loader, missing, self._encode)
+                if len(tags) > MOST_INHERITED:
+                    log.warning("%r is not stored: it inherits %d tags", key, len(tags))
+                    raise Private(unwrap(value))
             except Private as private:
                 own.append(private)
                 return UNSHARED
+            return Heir(value, tag_list(tags, self._tag_prefix)) if tags else value
 
+        translated: dict[str, Any] = {}
         if options or self._defaults or not isinstance(timeout, int):
             translated = translate({**self._defaults, **options}, timeout, self._tag_prefix)
             translated.pop("missing", None)
@@ -102,23 +111,35 @@ class ShieldCache(BaseCache):
             value = self.shield.get_or_load(key, load, **translated)
         else:
             value = self.shield.get_or_load(key, load, ttl=timeout * (1 - SPREAD))
-        if value is not UNSHARED:
+        if value is UNSHARED:
+            if own and own[0].error is not None:
+                raise own[0].error
+            # With no result of its own, somebody has stored an empty string.
+            value = own[0].result if own else loader()
+        elif loaded and self._bridge:
             # With no lease, racing callers all load. As in Django, the first one's value wins.
-            return self.shield.get(key, value) if loaded and self._bridge else value
-        if not own:
-            return loader()  # Somebody has stored an empty string, which no serializer wrote.
-        if own[0].error is not None:
-            raise own[0].error
-        return own[0].result
+            value = self.shield.get(key, value)
+        if gathered() is not None:
+            self._hand_on(key, value, translated.get("tags"))
+        return unwrap(value)
+
+    def _hand_on(self, key: str, value: object, own: Callable[..., object] | None) -> None:
+        """Gives the value's tags to the load that asked for it."""
+        tags: Iterable[str] = inherited(value)
+        # A tags function need not cope with a value that was never stored.
+        with suppress(ValueError):
+            tags = (own and tags_of(own, key, value, _unheard)) or tags
+        inherit(tag.removeprefix(self._tag_prefix) for tag in tags)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         value = self.shield.get(self.make_and_validate_key(key, version), UNSHARED, fresh=True)
-        return default if value is UNSHARED else value
+        return default if value is UNSHARED else unwrap(value)
 
     def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
         names = {self.make_and_validate_key(key, version): key for key in keys}
         found = self.shield.peek_many(names, fresh=True)
-        return {key: found[n] for n, key in names.items() if found.get(n, UNSHARED) is not UNSHARED}
+        values = {key: found.get(name, UNSHARED) for name, key in names.items()}
+        return {key: unwrap(value) for key, value in values.items() if value is not UNSHARED}
 
     def has_key(self, key: Any, version: int | None = None) -> bool:
         return self.get(key, UNSHARED, version) is not UNSHARED
@@ -258,6 +279,10 @@ def blocking(function: Callable[[], Any]) -> Callable[[], Any]:
 
 async def _await(result: Awaitable[Any]) -> Any:
     return await result
+
+
+def _unheard(*_: object) -> None:
+    """The shield has warned of these tags already."""
 
 
 class _Absent(Exception):

@@ -6,7 +6,7 @@ from typing import Any
 from weakref import finalize
 
 from django.core.cache import DEFAULT_CACHE_ALIAS
-from django.db.models import Model, signals
+from django.db.models import CASCADE, DO_NOTHING, PROTECT, RESTRICT, Model, signals
 
 from .. import Duration
 from ._backend import shield_cache
@@ -27,6 +27,8 @@ def invalidate_on_change(
 
     `tags` is a list of templates of the row's attributes, or a function of the row.
     """
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        raise TypeError(f"invalidate_on_change takes a model's class, not {model!r}")
     shield_cache(cache).invalidate_tags([], stale=stale, hold=hold)  # It checks the arguments.
     templates = [] if callable(tags) else tag_list(tags)
     fields = {_root(f) for t in templates for _, f, _, _ in Formatter().parse(t) if f is not None}
@@ -74,12 +76,34 @@ def invalidate_on_change(
                         rows += stored(using, **{name: instance})
         invalidate(tags_of(rows), using)
 
+    def follow(name: str, other: type[Model]) -> None:
+        """Deleting a related row changes this field of ours, with no signal for our rows."""
+        orphans: dict[int, list[Any]] = {}
+
+        def before(instance: Model, using: str, **_: Any) -> None:
+            rows = list(stored(using, **{name: instance}))
+            invalidate(tags_of(rows), using)
+            if can_change:
+                orphans[id(instance)] = [row.pk for row in rows]
+                finalize(instance, orphans.pop, id(instance), None)
+
+        def after(instance: Model, using: str, **_: Any) -> None:
+            rows = model._base_manager.using(using).in_bulk(orphans.pop(id(instance), []))
+            invalidate(tags_of(rows.values()), using)
+
+        for sender in _family(other):
+            signals.pre_delete.connect(before, sender, weak=False)
+            signals.post_delete.connect(after, sender, weak=False)
+
     for sender in _family(model):
         signals.pre_save.connect(before_save, sender, weak=False)
         signals.post_save.connect(after_save, sender, weak=False)
         signals.pre_delete.connect(before_delete, sender, weak=False)
     links: dict[Any, list[str]] = {}
     for field in model._meta.get_fields():
+        on_delete = getattr(field.remote_field, "on_delete", CASCADE)
+        if field.many_to_many or on_delete not in (CASCADE, DO_NOTHING, PROTECT, RESTRICT):
+            follow(field.name, field.related_model)  # type: ignore[arg-type]
         if field.many_to_many:
             relation: Any = field.remote_field if field.concrete else field
             links.setdefault(relation.through, []).append(field.name)

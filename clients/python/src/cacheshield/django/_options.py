@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import Options
 from .._durations import seconds
-from ._values import UNSHARED, unwrap
+from ._values import UNSHARED, inherited, unwrap
 
 SPREAD = 0.1
 """The last share of its timeout, in which a loaded value expires."""
@@ -37,6 +37,13 @@ def check_render_options(options: Mapping[str, Any]) -> None:
             raise TypeError(f"unknown option {name!r}")
 
 
+def whole_seconds(name: str, timeout: Any) -> int:
+    try:
+        return int(timeout)
+    except ValueError:
+        raise ValueError(f"{name} must be a number of seconds, not {timeout!r}") from None
+
+
 def tag_list(tags: Iterable[str], prefix: str = "") -> list[str]:
     if isinstance(tags, str | bytes) or not isinstance(tags, Iterable):
         raise TypeError(f"tags must be a list of strings, not {tags!r}")
@@ -58,16 +65,16 @@ def translate(
     if (wanted := options.pop("store_if", None)) is not None:
         options["store_if"] = lambda value: value is not UNSHARED and wanted(unwrap(value))
     if (tags := options.get("tags")) is not None:
-        options["tags"] = (
-            _asking(tags, tag_prefix) if callable(tags) else tag_list(tags, tag_prefix)
-        )
+        options["tags"] = (_asking if callable(tags) else _listing)(tags, tag_prefix)
     jitter = options.pop("jitter", None)
     if timeout is None:
         return options | {"ttl": "forever"}
     if callable(timeout):
         # A length of time can't be taken from a timeout that isn't known yet.
         share = SPREAD if jitter is None else _share(jitter, None)
-        options["ttl"] = lambda value: 0 if value is UNSHARED else timeout(value) * (1 - share)
+        options["ttl"] = lambda value: (
+            0 if value is UNSHARED else timeout(unwrap(value)) * (1 - share)
+        )
     else:
         share = SPREAD if jitter is None else _share(jitter, timeout)
         options["ttl"] = timeout * (1 - share)
@@ -94,10 +101,15 @@ def _share(jitter: Any, timeout: float | None) -> float:
     return share
 
 
+def _listing(tags: Iterable[str], prefix: str) -> Callable[..., Any]:
+    own = tag_list(tags, prefix)
+    return lambda value: own + inherited(value)
+
+
 def _asking(tags: Callable[..., Any], prefix: str) -> Callable[..., Any]:
     @wraps(tags)  # Its signature says whether it takes the key.
     def ask(value: object, *key: str) -> list[str] | None:
         result = tags(unwrap(value), *key)
-        return None if result is None else tag_list(result, prefix)
+        return None if result is None else tag_list(result, prefix) + inherited(value)
 
     return ask

@@ -18,6 +18,7 @@ from django.utils.translation import get_language
 
 from . import _privacy as privacy
 from ._backend import Private, shield_cache
+from ._inheritance import gathered, inherit
 from ._options import tag_list
 from ._stack import declared_headers
 
@@ -33,7 +34,7 @@ class Page(NamedTuple):
     variant: str
     timeout: int
     made: float
-    tags: list[str]
+    logged_in: bool
     headers: dict[str, str]
     content: bytes
 
@@ -79,7 +80,7 @@ def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResp
             raise Private
         return tuple(page)
 
-    options = {**rule.options, **_OPTIONS}
+    options = {**rule.options, "background": False}  # An ended request can't be rendered.
     varies_on: set[str] = set()
     for _ in range(_MOST_KEYS):
         stored = cache.load(cache.make_key(key), render, _timeout_of, options)
@@ -87,7 +88,10 @@ def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResp
             return rendered[0]
         page = Page(*stored)
         if page.variant == _variant(request, page.varies_on):
-            return _response_of(request, page)
+            # A login can end on the server while its cookie stays the same.
+            if page.logged_in and not privacy.is_logged_in(getattr(request, "user", None)):
+                break
+            return _response_of(page)
         varies_on.update(page.varies_on)
         key = f"{base}.{_variant(request, sorted(varies_on))}"
     response: HttpResponseBase = view()
@@ -97,10 +101,6 @@ def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResp
 def _timeout_of(stored: Any) -> float:
     page = Page(*stored)
     return page.made + page.timeout - time.time()
-
-
-_OPTIONS = {"background": False, "tags": lambda stored: Page(*stored).tags}
-"""A request can't be rendered once it has ended."""
 
 
 def _rendered(request: Any, response: Any) -> Any:
@@ -121,9 +121,10 @@ def _page_of(rule: Rule, request: HttpRequest, response: Any) -> Page | None:
     timeout = get_max_age(response) if rule.timeout is None else rule.timeout
     if timeout is None:
         timeout = settings.CACHE_MIDDLEWARE_SECONDS
-    tags = list(dict.fromkeys(request.META.get(_TAGS, ())))
+    inherit(request.META.get(_TAGS, ()))
     # No invalidation reaches a browser's copy, so it gets one only if the view says so.
-    patch_response_headers(response, 0 if tags and get_max_age(response) is None else timeout)
+    unsaid = gathered() and get_max_age(response) is None
+    patch_response_headers(response, 0 if unsaid else timeout)
     privacy.vary_on_credentials(request, response)
     if timeout <= 0 or response.status_code != 200:
         return None
@@ -135,14 +136,13 @@ def _page_of(rule: Rule, request: HttpRequest, response: Any) -> Page | None:
     age = response.get("Age", "")
     made = time.time() - (int(age) if age.isdecimal() else 0)
     variant = _variant(request, varies_on)
-    return Page(varies_on, variant, timeout, made, tags, dict(response.items()), response.content)
+    logged_in, headers = privacy.has_session_user(request), dict(response.items())
+    return Page(varies_on, variant, timeout, made, logged_in, headers, response.content)
 
 
-def _response_of(request: HttpRequest, page: Page) -> HttpResponse:
+def _response_of(page: Page) -> HttpResponse:
     response = HttpResponse(page.content, headers=page.headers)
     response["Age"] = max(0, int(time.time() - page.made))
-    if page.tags:
-        tag_page(request, page.tags)
     return response
 
 

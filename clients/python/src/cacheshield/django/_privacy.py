@@ -67,14 +67,28 @@ def _read_session(request: HttpRequest) -> bool:
     return getattr(getattr(request, "session", None), "accessed", False)
 
 
-def _has_outside_user(request: HttpRequest) -> bool:
-    """Whether the page may be for a user who didn't come from the session, but from any header."""
-    user: Any = getattr(request, "user", None)
-    # A lazy user's copy is lazy only if nobody has asked for it, and asking would read the session.
-    if issubclass(type(user), SimpleLazyObject):
-        user = copy(user)
-    if type(user) is SimpleLazyObject or not getattr(user, "is_authenticated", False):
-        return False
-    return not (
-        _read_session(request) and request.session.get(SESSION_KEY) == str(getattr(user, "pk", ""))
+def is_logged_in(user: object) -> bool:
+    return bool(getattr(user, "is_authenticated", False))
+
+
+def has_session_user(request: HttpRequest) -> bool:
+    """Whether the page may be for the user who is logged in by the session."""
+    user = _asked_user(request)
+    return (
+        is_logged_in(user)
+        and _read_session(request)
+        and request.session.get(SESSION_KEY) == str(getattr(user, "pk", ""))
     )
+
+
+def _has_outside_user(request: HttpRequest) -> bool:
+    """Any other user may have come from any header."""
+    return is_logged_in(_asked_user(request)) and not has_session_user(request)
+
+
+def _asked_user(request: HttpRequest) -> object:
+    """None for a lazy user whom nobody has asked for, since asking would read the session."""
+    user = getattr(request, "user", None)
+    if issubclass(type(user), SimpleLazyObject):
+        user = copy(user)  # The copy is lazy only if the user has not been asked for.
+    return None if type(user) is SimpleLazyObject else user

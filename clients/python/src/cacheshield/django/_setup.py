@@ -15,10 +15,12 @@ from django.utils.module_loading import import_string
 
 from .. import Options, Settings, Shield
 from ..testing import FakeShield
-from ._options import JITTER, SPREAD, translate
-from ._values import UNSHARED, SerializerCodec
+from ._options import JITTER, SPREAD, translate, whole_seconds
+from ._values import UNSHARED, SerializerCodec, inherited
 
 _DEADLINE = 10
+_KNOWN = {"BACKEND", "LOCATION", "OPTIONS", "SHIELD", "TIMEOUT", "timeout", "VERSION"}
+_KNOWN |= {"KEY_PREFIX", "KEY_FUNCTION"}
 _TRANSLATED = ("jitter", "tags", "store_if", "missing", "guard", "null_ttl")
 """Options whose meaning depends on a call's timeout or values, so each call is given them."""
 
@@ -27,7 +29,7 @@ class Setup(NamedTuple):
     shield: Shield
     flush: Callable[[], object]
     defaults: Mapping[str, Any]
-    codec: SerializerCodec
+    encode: Callable[[Any], bytes]
     bridge: bool
 
 
@@ -36,26 +38,34 @@ _making = threading.Lock()
 
 
 def setup_of(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
+    try:
+        for name in params.keys() - _KNOWN:
+            raise ValueError(f"unknown setting {name!r}: the shield's settings go in 'SHIELD'")
+        whole_seconds("TIMEOUT", params.get("TIMEOUT") or 0)
+        return _shared(location, params, fake)
+    except (TypeError, ValueError, ImportError, redis.RedisError) as error:
+        raise ImproperlyConfigured(f"ShieldCache in CACHES: {error}") from error
+
+
+def _shared(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
     identity = (location, params.get("OPTIONS"), params.get("SHIELD"), fake)
     with _making:
         for known, setup in _made:
             if known == identity:
                 return setup
-        try:
-            setup = _build(location, params, fake)
-        except (TypeError, ValueError, ImportError, redis.RedisError) as error:
-            raise ImproperlyConfigured(f"ShieldCache in CACHES: {error}") from error
+        setup = _build(location, params, fake)
         _made.append((identity, setup))
         return setup
 
 
 def _build(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
-    for name in params:
-        if name != "SHIELD" and name.upper() in ("SHIELD", "CACHESHIELD", "BRIDGE"):
-            raise ValueError(f"unknown setting {name!r}: the shield's settings go in 'SHIELD'")
     options, settings = dict(params.get("OPTIONS", {})), dict(params.get("SHIELD", {}))
     for name in options:
-        if name.lower() in {"shield", "deadline", *Settings.__optional_keys__} - {"timeout"}:
+        if name.upper() == "SHIELD":
+            raise ValueError("'SHIELD' goes beside 'OPTIONS', not inside it")
+        if name.isupper():
+            raise ValueError(f"remove {name!r}: OPTIONS are those of Django's own Redis backend")
+        if name.lower() in {"deadline", *Settings.__optional_keys__} - {"timeout"}:
             raise ValueError(f"{name!r} belongs in 'SHIELD', which goes beside 'OPTIONS'")
     serializer = _imported(options.pop("serializer", None)) or RedisSerializer
     client = _imported(settings.pop("client", None))
@@ -70,6 +80,7 @@ def _build(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
     settings |= {
         "codec": codec,
         "jitter": JITTER,
+        "tags": inherited,
         "store_if": lambda value: value is not UNSHARED,
         "around_background": lambda: _as_caller(
             translation.get_language(), timezone.get_current_timezone(), around()
@@ -78,9 +89,9 @@ def _build(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
     }
     if fake:
         shield = FakeShield(**settings)
-        return Setup(shield, shield.clear, defaults, codec, bridge)
+        return Setup(shield, shield.clear, defaults, codec.encode, bridge)
     client = _client(location, options) if client is None else client()
-    return Setup(Shield(client, **settings), client.flushdb, defaults, codec, bridge)
+    return Setup(Shield(client, **settings), client.flushdb, defaults, codec.encode, bridge)
 
 
 def _client(location: Any, options: dict[str, Any]) -> redis.Redis:

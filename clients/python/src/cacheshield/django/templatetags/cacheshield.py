@@ -11,7 +11,6 @@ from django.utils.safestring import mark_safe
 
 from .._backend import Private, shield_cache
 from .._options import check_render_options, tag_list
-from .._pages import tag_page
 from .._privacy import may_have_token, uses_csrf_token
 
 register = Library()
@@ -42,9 +41,7 @@ class FragmentNode(Node):
         if "tags" in options:
             if not (tags := options["tags"]) and isinstance(tags, str):
                 raise TemplateSyntaxError(f'"cache" tag got no tags from {self.options["tags"]}')
-            options["tags"] = tags = tag_list([tags] if isinstance(tags, str) else tags)
-            if request is not None:
-                tag_page(request, tags)
+            options["tags"] = tag_list([tags] if isinstance(tags, str) else tags)
 
         def render() -> str:
             text = self.nodelist.render(context)
