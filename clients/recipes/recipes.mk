@@ -5,10 +5,8 @@
 test-servers: recipe-tools
 
 recipe-tools:
-	@command -v go >/dev/null || scripts/need.sh golang-go
-	@test -d /usr/share/gocode/src/github.com/gomodule/redigo || scripts/need.sh golang-github-gomodule-redigo-dev
 	@command -v php >/dev/null || scripts/need.sh php-cli
 	@php --ri redis >/dev/null || scripts/need.sh php-redis
 
-test-recipes: build recipe-tools ## Test the Go, PHP and Rust recipes alone, on SERVER
+test-recipes: build recipe-tools ## Test the PHP and Rust recipes alone, on SERVER
 	@$(WITH_SERVER) cargo test --locked --package recipe

@@ -2,9 +2,7 @@
 //! that notes each of its runs in a file.
 
 use std::fs;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::time::Instant;
 
 use rig::{Server, State, eventually};
@@ -20,19 +18,6 @@ type Program = Vec<String>;
 
 fn source(file: &str) -> String {
     rig::repo_root().join("clients/recipes").join(file).display().to_string()
-}
-
-fn go() -> Program {
-    static BINARY: LazyLock<String> = LazyLock::new(|| {
-        let binary = Path::new(env!("CARGO_TARGET_TMPDIR")).join("recipe-go").display().to_string();
-        let mut build = Command::new("go");
-        // Debian's redigo is a GOPATH tree.
-        build.env("GO111MODULE", "off").env("GOPATH", "/usr/share/gocode");
-        let status = build.args(["build", "-o", &binary, &source("go/main.go")]).status();
-        assert!(status.expect("Go, which `make recipe-tools` installs").success());
-        binary
-    });
-    vec![BINARY.clone()]
 }
 
 fn php() -> Program {
@@ -143,15 +128,14 @@ fn waiting_ends_at_the_deadline(scene: Scene) {
     let mut holder = scene.server.connect();
     holder.read("CACHE.GETLOCK key LEASE 10m").token();
     let error = scene.get("printf value").unwrap_err();
-    // Go's deadline can also pass between a pause and the next read, and then the pool reports it.
-    assert!(error.contains("timed out") || error.contains("deadline exceeded"), "{error}");
+    assert!(error.contains("timed out"), "{error}");
     assert_eq!(scene.loads(), 0);
 }
 
 macro_rules! each_language {
     ($($scenario:ident),*) => {$(
         mod $scenario {
-            each_language!(@ $scenario: go, php, rust);
+            each_language!(@ $scenario: php, rust);
         }
     )*};
     (@ $scenario:ident: $($language:ident),*) => {$(

@@ -1,0 +1,173 @@
+package cacheshield
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+const defaultTimeout = 30 * time.Second
+
+// A call is one use of GetOrLoad or its kin. Only its mailbox is touched by other goroutines.
+type call struct {
+	options
+	s       *Shield
+	ctx     context.Context
+	cancel  context.CancelFunc
+	began   time.Time
+	entries []*entry
+	loader  loader
+	encode  func(Codec, any) ([]byte, error)
+	decode  func(Codec, []byte) (any, error)
+	outer   *frame // The loader that the call was made in.
+	place   *frame // The loader whose place under the limit it uses.
+	mail    mailbox
+
+	batch, refreshing bool
+	oneLoad           string // The id under which a batch's grants take one place.
+	oneLoadOnce       sync.Once
+	inboxesOpened     int
+	pastStale         bool // A value has been found beyond the window in which it is served freely.
+}
+
+// An entry is one key's progress in a call.
+type entry struct {
+	key   string
+	done  bool
+	value any // A pointer to the call's type, or nil if the thing doesn't exist.
+	reply
+	inbox     *inbox // The inbox that the last read named.
+	ticket    int64
+	askAgain  time.Time
+	waited    bool
+	discarded bool
+}
+
+func newCall[T any](ctx context.Context, s *Shield, keys []string, opts []Option) (*call, error) {
+	if err := s.usable(); err != nil {
+		return nil, err
+	}
+	c := &call{options: s.defaults, s: s, began: time.Now(), encode: encode[T], decode: decode[T], outer: frameOf(ctx)}
+	for _, option := range opts {
+		if err := option(&c.options); err != nil {
+			return nil, err
+		}
+	}
+	// Inside a loader, an old value would be stored in the outer key as new.
+	if c.outer != nil || s.bridge {
+		c.fresh, c.background = true, false
+	}
+	c.entries = make([]*entry, len(keys))
+	for i, key := range keys {
+		c.entries[i] = &entry{key: key}
+	}
+	if _, bounded := ctx.Deadline(); bounded && c.timeout == 0 {
+		c.ctx, c.cancel = ctx, func() {}
+	} else {
+		c.ctx, c.cancel = context.WithDeadline(ctx, c.began.Add(cmp.Or(c.timeout, defaultTimeout)))
+	}
+	return c, nil
+}
+
+func newLoadingCall[T any](ctx context.Context, s *Shield, keys []string, load loader, opts []Option) (*call, error) {
+	c, err := newCall[T](ctx, s, keys, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(given("the loader", load != nil), c.needTTL(), c.outer.refuse(s, keys)); err != nil {
+		c.cancel()
+		return nil, err
+	}
+	c.loader, c.place = load, c.outer.holding(c.limit)
+	return c, nil
+}
+
+func (c *call) needTTL() error {
+	if c.ttl == 0 && c.ttlOf == nil {
+		return invalid("TTL is required: give it to the call or to New")
+	}
+	return nil
+}
+
+func (c *call) remaining() time.Duration {
+	deadline, _ := c.ctx.Deadline()
+	return time.Until(deadline)
+}
+
+func (c *call) lacking() []*entry {
+	return where(c.entries, func(e *entry) bool { return !e.done })
+}
+
+// run gives every entry its value.
+func (c *call) run() error {
+	err := c.resolve()
+	if err == nil || c.staleIfError == 0 || c.fresh || errors.Is(c.ctx.Err(), context.Canceled) {
+		return err
+	}
+	if c.peek(context.WithoutCancel(c.ctx), true) != nil || len(c.lacking()) > 0 {
+		return err
+	}
+	c.logOldValue(c.entries[0].key, err)
+	return nil
+}
+
+func (c *call) logOldValue(key string, err error) {
+	c.s.log().WarnContext(c.ctx, "cacheshield: a load failed, so the old value is served", "key", key, "error", err)
+}
+
+func (c *call) refresh() (bool, error) {
+	if c.refreshing = true; c.s.bridge {
+		err := c.load(c.entries)
+		return err == nil, err
+	}
+	if c.place != nil {
+		if err := c.place.awaitTurn(c.ctx, c.entries[0].key); err != nil {
+			return false, err
+		}
+		defer c.place.endTurn()
+	}
+	defer c.abandon()
+	e := c.entries[0]
+	for e.state == unread {
+		if err := c.read(c.entries); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case e.token != "":
+		err := c.load(c.entries)
+		return err == nil, err
+	case e.state == down:
+		return false, e.err
+	case e.state == failed:
+		return false, e.backingOff()
+	case e.state == busy:
+		return false, fmt.Errorf("%w: %q got no place", ErrLimitFull, e.key)
+	}
+	return false, nil
+}
+
+func (e *entry) backingOff() error {
+	return fmt.Errorf("%w: %q is loaded again in %v", ErrOriginFailed, e.key, e.left)
+}
+
+// where returns the entries that match, in a slice that must not be changed.
+func where(entries []*entry, match func(*entry) bool) []*entry {
+	other := func(e *entry) bool { return !match(e) }
+	if !slices.ContainsFunc(entries, other) {
+		return entries
+	}
+	return slices.DeleteFunc(slices.Clone(entries), other)
+}
+
+func keysOf(entries []*entry) []string {
+	keys := make([]string, len(entries))
+	for i, e := range entries {
+		keys[i] = e.key
+	}
+	return keys
+}
