@@ -9,6 +9,7 @@ from typing import Annotated
 
 import httpx
 import pytest
+from anyio import from_thread
 from fastapi import (
     APIRouter,
     BackgroundTasks,
@@ -32,7 +33,7 @@ from cacheshield import Guard, ModuleMissingError, starlette
 from cacheshield.fastapi import RequestCache, ShieldCache
 from cacheshield.testing import AsyncFakeShield
 
-# ruff: noqa: ANN001, ANN003, ANN201, ANN202, ANN204
+# ruff: noqa: ANN001, ANN002, ANN003, ANN201, ANN202, ANN204
 pytestmark = pytest.mark.anyio
 standalone = pytest.mark.only("standalone")
 
@@ -517,3 +518,37 @@ def test_streams_and_inner_decorators_are_refused():
         route(stream)
     with pytest.raises(TypeError, match="directly above"):
         route(asynccontextmanager(stream))
+
+
+async def test_the_wrong_order_of_decorators_stops_start_up():
+    cache, app, router = ShieldCache(AsyncFakeShield(), ttl=5), FastAPI(), APIRouter()
+
+    @cache.route()
+    @router.get("/")
+    async def page(): ...
+
+    app.mount("/other", Starlette())
+    app.include_router(router)
+    with pytest.raises(TypeError, match="page: above"):
+        async with cache.lifespan(app):
+            pass
+
+
+def test_a_url_is_no_client():
+    with pytest.raises(TypeError, match=r"ShieldCache takes a client of redis\.asyncio"):
+        ShieldCache("redis://")
+
+
+@standalone
+async def test_a_plain_def_invalidates_from_its_thread(site):
+    @site.route(tags=["t"])
+    def page():
+        return site.load()
+
+    @site.app.put("/")
+    def write():
+        from_thread.run(site.cache.shield.invalidate_tags, ["t"])
+
+    assert await site.json() == 1
+    await site.http.put("/")
+    assert await site.json() == 2

@@ -40,6 +40,11 @@ class FastAPIEndpoint(Endpoint):
         self._added.append(name)
         return name
 
+    @staticmethod
+    def routed(app: Any) -> list[Callable[..., Any]]:
+        routes = iter_route_contexts(app.routes if app else [])
+        return [each.endpoint for each in routes if each.endpoint]
+
     def answers(self, arguments: Arguments) -> bool:
         if self.request_name not in arguments or self._response_name not in arguments:
             return False

@@ -42,8 +42,15 @@ class ShieldCache:
             for name in settings.keys() - self._defaults.keys():
                 raise TypeError(f"give {name} to the shield, since this cache doesn't make its own")
             self.shield = client
-        else:
+        elif isinstance(client, (redis.asyncio.Redis, redis.asyncio.RedisCluster)):
             self.shield = AsyncShield(client, **settings)
+        else:
+            raise TypeError(
+                "ShieldCache takes a client of redis.asyncio, such as"
+                f" redis.asyncio.Redis.from_url(url), not {type(client).__module__}."
+                f"{type(client).__name__}"
+            )
+        self._functions: set[Callable[..., Any]] = set()
 
     def route(
         self,
@@ -82,6 +89,7 @@ class ShieldCache:
                     return await route.serve(arguments)
                 return await endpoint.call(arguments)
 
+            self._functions.add(function)
             vars(cached)["__signature__"] = endpoint.signature
             return cached
 
@@ -90,9 +98,19 @@ class ShieldCache:
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
         """Stops start-up if the server lacks the module, and closes the shield at the end."""
+        self._refuse_bypassed(self._endpoint.routed(app))
         async with self.shield:
             await self.shield.get("route:start-up")
             yield
+
+    def _refuse_bypassed(self, routed: list[Callable[..., Any]]) -> None:
+        wrapped = [inspect.unwrap(each) for each in routed if hasattr(each, "__wrapped__")]
+        for function in self._functions:
+            if function in routed and function not in wrapped:
+                raise TypeError(
+                    f"put route directly above the def of {function.__qualname__}: above the"
+                    " application's decorator, it caches nothing"
+                )
 
 
 def _refuse_unfit(function: Callable[..., Any]) -> None:

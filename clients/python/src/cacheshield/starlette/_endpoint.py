@@ -29,6 +29,11 @@ class Endpoint:
         self.beyond_url = [self.request_name]
         """The arguments that can differ between two requests for one URL."""
 
+    @staticmethod
+    def routed(app: Any) -> list[Callable[..., Any]]:
+        """The functions that the application's decorators have made routes of."""
+        return []
+
     def answers(self, arguments: Arguments) -> bool:
         """Whether this call makes a request's response. The application may call it for a value."""
         return self.request_name in arguments
