@@ -64,7 +64,8 @@ def test_the_python_package(
 def project(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A CommonJS project with the tarball. TypeScript 5 still has node10 resolution."""
     folder = tmp_path_factory.mktemp("project")
-    run("npm", "pack", "--pack-destination", folder, cwd=NODE)
+    # Its scripts would rebuild dist, which other tests are using.
+    run("npm", "pack", "--ignore-scripts", "--pack-destination", folder, cwd=NODE)
     (folder / "package.json").write_text("{}")
     tools = ("ioredis", "jest@29", "typescript@5", "@types/node@20")
     tarball = next(folder.glob("*.tgz"))

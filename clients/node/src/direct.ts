@@ -2,7 +2,7 @@
 //
 // A caller may take only the outcome of a load that began after it did. An earlier load may predate
 // an invalidation that the caller has seen, so those who arrive during one load share the next.
-// A result that `storeIf` turns down may be private, so then each caller loads its own.
+// A result that wouldn't be stored may be private, so then each caller loads its own.
 
 import { type Call, type Keys, tick } from "./call.js";
 import type { Codec } from "./codec.js";
@@ -47,7 +47,7 @@ export class DirectLoads {
         if ("cause" in outcome) {
           throw new OriginFailedError(`the last load of ${quoted(keys[0])} failed`, outcome);
         }
-        if ([...outcome.loaded.values()].some(({ unshared }) => unshared)) {
+        if ([...outcome.loaded.values()].some(({ entry }) => !entry)) {
           return valuesOf(await (await this.#start(call, keys, depth)).result());
         }
         return new Map([...outcome.loaded].map(([key, { data }]) => [key, call.decode(data)]));

@@ -255,7 +255,7 @@ type Test = (error: unknown) => unknown;
 const isErrorClass = (value: unknown): value is ErrorConstructor =>
   value === Error || (typeof value === "function" && value.prototype instanceof Error);
 
-function missingOf(value: Options["missing"]): Test | undefined {
+export function missingOf(value: Options["missing"]): Test | undefined {
   if (value == null) return undefined;
   if (typeof value === "function" && !isErrorClass(value)) return value as Test;
   const classes: unknown[] = [value].flat();

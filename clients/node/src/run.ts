@@ -9,8 +9,8 @@ import type { Entry } from "./store.js";
 import { LATE, within } from "./timing.js";
 
 export type Values = Map<string, unknown>;
-/** A key has no `entry` if nothing is to be stored in it. What `storeIf` turned down is `unshared`. */
-export type Loaded = Map<string, Encoded & { entry?: Entry; unshared?: true }>;
+/** A key has no `entry` if nothing is to be stored in it. Its value is then its caller's alone. */
+export type Loaded = Map<string, Encoded & { entry?: Entry }>;
 
 export function valuesOf(loaded: Loaded): Values {
   const values: Values = new Map();
@@ -99,8 +99,7 @@ export class Run {
     const prepare = (key: string) => {
       const value = found.get(key);
       const encoded = encode(policy.codec, key, value);
-      if (!isWorthStoring(policy, value)) return { ...encoded, unshared: true as const };
-      if (!this.leased) return encoded;
+      if (!isWorthStoring(policy, value)) return encoded;
       const { data } = encoded;
       return { data, value: encoded.value, entry: entryOf(this.config, policy, key, value, data) };
     };

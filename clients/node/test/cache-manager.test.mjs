@@ -105,6 +105,34 @@ test("a failure backs off, and a 4xx doesn't", async (t) => {
   assert.equal(await cache.wrap("k", () => 1), 1);
 });
 
+test("missing can make a 404 an absence", async (t) => {
+  const missing = NotFoundException;
+  const find = () => Promise.reject(new NotFoundException());
+  for (const [{ cache }, options] of [
+    [ours(t), { missing }],
+    [ours(t, { missing }), {}],
+  ]) {
+    assert.equal(await cache.wrap("k", find, options), null);
+    assert.equal(await cache.wrap("k", never, options), null);
+  }
+});
+
+test("clear misses nothing while reads are skipping Redis", async (t) => {
+  const settings = {
+    bridge: true,
+    breakerFailures: 1,
+    breakerCooldown: "1m",
+    redisTimeout: "300ms",
+  };
+  const { cache, client, prefix } = ours(t, { ...settings, logger: { warn() {} } });
+  await cache.set("k", 1);
+  const blocked = client.blpop(`${prefix}none`, 0.6);
+  assert.equal(await cache.get("k"), undefined);
+  await blocked;
+  await cache.clear();
+  assert.equal(await client.get(`${prefix}k`), null);
+});
+
 test("refreshThreshold serves the old value and reloads", async (t) => {
   const { cache } = ours(t, { ttl: 60_000 });
   const refreshed = () => new Promise((resolve) => cache.on("refresh", resolve));
@@ -177,6 +205,8 @@ test("while Redis is down, reads miss and a private result stays with its caller
   const users = ["ann", "bob", "cy"];
   const calls = users.map((user) => cache.wrap("k", () => user, { storeIf: () => false }));
   assert.deepEqual(await Promise.all(calls), users);
+  const expired = users.map((user) => cache.wrap("k", () => user, -1));
+  assert.deepEqual(await Promise.all(expired), users);
 });
 
 const LAYOUTS = [
@@ -228,5 +258,6 @@ test("a wrong setting or option is named", async (t) => {
     assert.throws(() => createCache(settings), message);
   }
   await assert.rejects(ours(t).cache.wrap("k", never, "1m"), /ttl must be a number/);
+  await assert.rejects(ours(t).cache.wrap("k", never, 5, { tags: [] }), /refreshThreshold must/);
   await assert.rejects(ours(t).cache.wrap("k", never, { jitter: "1s" }), /"jitter"/);
 });

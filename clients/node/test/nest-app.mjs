@@ -5,7 +5,7 @@ import { Controller, Get, Module, Req, Res, UseInterceptors } from "@nestjs/comm
 import { NestFactory } from "@nestjs/core";
 
 /** Each route is its handler, which gets the request and the response, and then its decorators. */
-export async function serve({ imports, interceptor, routes, adapter }) {
+export async function serve({ imports, interceptor, routes, adapter, globals = [] }) {
   class Routes {}
   for (const [name, [handler, ...decorators]] of Object.entries(routes)) {
     Routes.prototype[name] = (request, response) => handler(request, response);
@@ -20,6 +20,7 @@ export async function serve({ imports, interceptor, routes, adapter }) {
   Module({ imports, controllers: [Routes] })(App);
   const options = { logger: false, abortOnError: false, forceCloseConnections: true };
   const app = await NestFactory.create(App, ...(adapter ? [adapter] : []), options);
+  app.useGlobalInterceptors(...globals);
   await app.listen(0, "127.0.0.1");
   return app;
 }

@@ -2,7 +2,16 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { CACHE_MANAGER, Cache, CacheKey, CacheModule, CacheTTL } from "@nestjs/cache-manager";
-import { ForbiddenException, Header, Post, Sse, StreamableFile } from "@nestjs/common";
+import {
+  ClassSerializerInterceptor,
+  ForbiddenException,
+  Header,
+  Post,
+  Sse,
+  StreamableFile,
+  UseInterceptors,
+} from "@nestjs/common";
+import { Reflector } from "@nestjs/core";
 import { FastifyAdapter } from "@nestjs/platform-fastify";
 import { Shield } from "cacheshield";
 import { CacheOptions, ShieldCacheModule, ShieldInterceptor } from "cacheshield/nest";
@@ -10,10 +19,10 @@ import { of } from "rxjs";
 import { serve } from "./nest-app.mjs";
 import { cacheSettings, closedClient } from "./support.mjs";
 
-async function start(t, routes, { adapter, ...given } = {}) {
-  const useFactory = () => cacheSettings({ ttl: 60_000, ...given });
+async function start(t, routes, { adapter, globals, ...given } = {}) {
+  const useFactory = () => cacheSettings({ ttl: 60_000, ignoreHeaders: ["X-Who"], ...given });
   const imports = [ShieldCacheModule.registerAsync({ useFactory, isGlobal: true })];
-  const app = await serve({ imports, interceptor: ShieldInterceptor, routes, adapter });
+  const app = await serve({ imports, interceptor: ShieldInterceptor, routes, adapter, globals });
   t.after(() => app.close());
   const base = await app.getUrl();
   async function get(path, headers, method) {
@@ -99,6 +108,81 @@ test("nor does it while Redis is down, or on the bridge", async (t) => {
   }
 });
 
+test("an unknown header may say who is asking", async (t) => {
+  const lines = [];
+  const logger = { warn: (line) => lines.push(line) };
+  const { get } = await start(t, { me: [({ headers }) => headers["x-customer"]] }, { logger });
+  for (const who of USERS) assert.equal((await get("me", { "x-customer": who })).body, who);
+  assert.equal(lines.length, 1);
+  assert.match(lines[0], /x-customer.*ignoreHeaders/);
+});
+
+test("Fastify: a cookie that is added on sending keeps the response private", async (t) => {
+  // As @fastify/cookie does.
+  const adapter = new FastifyAdapter();
+  adapter.getInstance().addHook("onSend", async (_, reply) => {
+    reply.header("set-cookie", "csrf=1");
+  });
+  const { get } = await start(t, { csrf: [echo()] }, { adapter });
+  await assertEachGetsTheirOwn(get, "csrf");
+});
+
+test("a hit never shows what ClassSerializerInterceptor leaves out", async (t) => {
+  class User {
+    name = "ann";
+    password = "secret";
+  }
+  const classToPlain = ({ user }) => ({ user: user instanceof User ? { name: user.name } : user });
+  const transformerPackage = { classToPlain };
+  const serializer = new ClassSerializerInterceptor(new Reflector(), { transformerPackage });
+  const find = () => ({ user: new User() });
+  const routes = { outer: [find], inner: [find, UseInterceptors(serializer)] };
+  class ByRole extends ClassSerializerInterceptor {}
+  for (const [outermost, caches] of [
+    [serializer, { outer: "HIT", inner: "HIT" }],
+    [new ByRole(new Reflector(), { transformerPackage }), { outer: "MISS", inner: "HIT" }],
+  ]) {
+    const { get } = await start(t, routes, { globals: [outermost] });
+    for (const [path, cache] of Object.entries(caches)) {
+      await get(path);
+      assert.deepEqual(await get(path), { status: 200, body: '{"user":{"name":"ann"}}', cache });
+    }
+  }
+});
+
+test("Vary counts on a shared route, and vary puts a header in the key", async (t) => {
+  const route = (options) => [
+    echo(),
+    Header("Vary", "X-Who"),
+    CacheOptions({ shared: true, ...options }),
+  ];
+  const { get } = await start(t, { passed: route(), keyed: route({ vary: [" X-WHO"] }) });
+  for (const [path, cache] of [
+    ["passed", "MISS"],
+    ["keyed", "HIT"],
+  ]) {
+    await assertEachGetsTheirOwn(get, path);
+    assert.deepEqual(await get(path, { "x-who": "bob" }), { status: 200, body: "bob", cache });
+  }
+});
+
+test("a tag is a template over the route's parameters", async (t) => {
+  let runs = 0;
+  const { get, app } = await start(t, {
+    "p/:id": [() => ++runs, CacheOptions({ tags: ["p:{id}"] })],
+  });
+  const both = async () => [(await get("p/1")).body, (await get("p/2")).body];
+  assert.deepEqual(await both(), ["1", "2"]);
+  await app.get(Shield).invalidateTags(["p:1"]);
+  assert.deepEqual(await both(), ["3", "2"]);
+});
+
+test("a key may be a number", async (t) => {
+  const { get, cache } = await start(t, { row: [() => "a", CacheKey(() => 7)] });
+  assert.equal((await get("row")).body, "a");
+  assert.equal(await cache.get("7"), "a");
+});
+
 test("a shared route caches requests with credentials, under its key", async (t) => {
   const byUser = CacheKey((context) => context.switchToHttp().getRequest().headers["x-who"]);
   const { get } = await start(t, { me: [echo(), byUser, CacheOptions({ shared: true })] });
@@ -133,6 +217,8 @@ test("writes and event streams are never cached", async (t) => {
 
 test("a wrong setting stops the start", async (t) => {
   await assert.rejects(start(t, {}, { client: closedClient(), ttl: "1m" }), /ttl must be/);
+  const ignoring = start(t, {}, { client: closedClient(), ignoreHeaders: "x-edge" });
+  await assert.rejects(ignoring, /ignoreHeaders must be/);
   assert.throws(() => CacheOptions({ stale: 5 }), /stale needs a unit/);
   assert.throws(() => CacheOptions({ ttl: 5 }), /@CacheTTL/);
   const mixed = { imports: [CacheModule.register()], interceptor: ShieldInterceptor, routes: {} };

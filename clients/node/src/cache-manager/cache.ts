@@ -69,8 +69,10 @@ export class ShieldCache {
     const { ttl, refreshThreshold, raw, storeIf, ...rest } = all;
     if (typeof work !== "function") throw mustBe("the loader", "a function", work);
     if (typeof ttl !== "function") span("ttl", ttl ?? 0);
+    if (typeof refreshThreshold !== "function") span("refreshThreshold", refreshThreshold ?? 0);
     const options = isObject ? loading(rest) : LOADING;
-    const load = new Load(work, ttl, this.#ttl, storeIf);
+    const { missing = this.#config.defaults.missing } = rest;
+    const load = new Load(work, ttl, this.#ttl, storeIf, missing);
     let stored = ((await this.shield.getOrLoad(key, load.run, options)) ?? ABSENT) as Stored<T>;
     if (load.outcome) {
       stored = load.outcome();
@@ -135,12 +137,10 @@ export class ShieldCache {
     this.#write("clear", undefined, async () => {
       const { prefix, redisTimeout } = this.#config;
       // A string can become an entry during the scans, so strings go first.
-      for await (const keys of keysOf(this.#client, prefix, "string", redisTimeout)) {
-        const found = await Promise.all(keys.map((key) => this.#peek(key)));
-        await this.shield.invalidateMany(keys.filter((_, at) => found[at]));
-      }
-      for await (const keys of keysOf(this.#client, prefix, "cshield-e", redisTimeout)) {
-        await this.shield.invalidateMany(keys);
+      for (const type of ["string", "cshield-e"] as const) {
+        for await (const keys of keysOf(this.#client, prefix, type, redisTimeout)) {
+          await this.shield.invalidateMany(keys);
+        }
       }
     });
 

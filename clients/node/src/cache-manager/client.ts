@@ -3,8 +3,9 @@
 import { UnavailableError } from "../errors.js";
 import type { Wire } from "../link/driver.js";
 import { driverOf, type RedisClient } from "../link.js";
-import { scan } from "../redis/commands.js";
+import { get, parseReply, scan } from "../redis/commands.js";
 import { LATE, within } from "../timing.js";
+import { isKeyv } from "./keyv.js";
 
 async function answered<T>(answer: Promise<T>, timeout: number): Promise<T> {
   const result = await within(answer, timeout);
@@ -12,11 +13,17 @@ async function answered<T>(answer: Promise<T>, timeout: number): Promise<T> {
   throw new UnavailableError(`Redis is unavailable: no reply in ${timeout} ms`);
 }
 
-/** The keys of a type under a prefix, without it, in batches from every primary. */
+/** Asks past the shield, whose `get` would take an outage for a key that is gone. */
+async function holdingKeyv(send: Wire, keys: Buffer[]): Promise<Buffer[]> {
+  const replies = await Promise.all(keys.map((key) => send(get(key, true))));
+  return keys.filter((_, at) => isKeyv(parseReply(replies[at]).data));
+}
+
+/** The cached values' keys of a type under a prefix, without it, in batches from every primary. */
 export async function* keysOf(
   client: RedisClient,
   prefix: string,
-  type: string,
+  type: "string" | "cshield-e",
   timeout: number,
 ): AsyncGenerator<string[]> {
   const driver = driverOf(client);
@@ -33,7 +40,8 @@ export async function* keysOf(
       let cursor = "0";
       do {
         const reply = await answered(send(scan(cursor, pattern, type)), timeout);
-        const [next, keys] = reply as [Buffer, Buffer[]];
+        const [next, found] = reply as [Buffer, Buffer[]];
+        const keys = type === "string" ? await answered(holdingKeyv(send, found), timeout) : found;
         cursor = next.toString();
         yield keys.map((key) => key.toString().slice(start.length));
       } while (cursor !== "0");

@@ -42,3 +42,15 @@ export const keyv: Codec<Stored> = {
     return stored;
   },
 };
+
+export function isKeyv(data: Buffer | null): boolean {
+  try {
+    return data !== null && keyv.decode(data) !== UNSHARED;
+  } catch {
+    return false;
+  }
+}
+
+/** What a hit on this value would give. */
+export const asHit = (value: unknown): unknown =>
+  keyv.decode(Buffer.from(keyv.encode({ value }))).value;

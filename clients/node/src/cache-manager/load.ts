@@ -3,7 +3,7 @@
 import type { LoadContext } from "../call.js";
 import type { Duration, Forever } from "../durations.js";
 import type { Options } from "../options.js";
-import { flag } from "../policy.js";
+import { flag, missingOf } from "../policy.js";
 import { keyv, type Stored, UNSHARED } from "./keyv.js";
 import { type Milliseconds, span } from "./options.js";
 
@@ -36,6 +36,7 @@ export class Load<T> {
     private readonly ttl: Milliseconds<T> | undefined,
     private readonly defaultTtl: number,
     private readonly storeIf: ((value: T) => boolean) | null | undefined,
+    private readonly missing: Options["missing"],
   ) {}
 
   readonly run = async (context: LoadContext): Promise<Dated> => {
@@ -43,7 +44,7 @@ export class Load<T> {
     try {
       value = await this.work(context);
     } catch (error) {
-      if (!isCallers(error)) throw error;
+      if (!isCallers(error) || missingOf(this.missing)?.(error)) throw error;
       this.outcome = () => {
         throw error;
       };

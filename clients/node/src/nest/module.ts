@@ -6,10 +6,22 @@ import {
   Logger,
   Module,
 } from "@nestjs/common";
+import { ApplicationConfig } from "@nestjs/core";
 import { type CacheSettings, createCache, ShieldCache } from "../cache-manager.js";
+import { logTo } from "../events.js";
 import { Shield } from "../shield.js";
+import { Requests } from "./requests.js";
+import { Serializers } from "./serializers.js";
 
-const built = new ConfigurableModuleBuilder<CacheSettings>({ moduleName: "ShieldCache" })
+export interface ModuleSettings extends CacheSettings {
+  /** Request headers that no response depends on, beyond the routine ones. */
+  ignoreHeaders?: readonly string[];
+}
+
+const logger = new Logger("Cacheshield");
+const logOf = (settings: ModuleSettings) => logTo(settings.logger ?? logger);
+
+const built = new ConfigurableModuleBuilder<ModuleSettings>({ moduleName: "ShieldCache" })
   .setExtras({ isGlobal: false }, (definition, { isGlobal }) => ({
     ...definition,
     global: isGlobal,
@@ -18,7 +30,7 @@ const built = new ConfigurableModuleBuilder<CacheSettings>({ moduleName: "Shield
   .build();
 
 const Configurable: ConfigurableModuleCls<
-  CacheSettings,
+  ModuleSettings,
   "register",
   "createCacheOptions",
   { isGlobal: boolean }
@@ -30,14 +42,26 @@ const Configurable: ConfigurableModuleCls<
     {
       provide: ShieldCache,
       inject: [built.MODULE_OPTIONS_TOKEN],
-      useFactory: (settings: CacheSettings) =>
-        createCache({ logger: new Logger("Cacheshield"), ...settings }),
+      useFactory: ({ ignoreHeaders: _, ...settings }: ModuleSettings) =>
+        createCache({ logger, ...settings }),
+    },
+    {
+      provide: Requests,
+      inject: [built.MODULE_OPTIONS_TOKEN],
+      useFactory: (settings: ModuleSettings) =>
+        new Requests(settings.ignoreHeaders ?? [], logOf(settings)),
+    },
+    {
+      provide: Serializers,
+      inject: [ApplicationConfig, built.MODULE_OPTIONS_TOKEN],
+      useFactory: (application: ApplicationConfig, settings: ModuleSettings) =>
+        new Serializers(application, logOf(settings)),
     },
     { provide: CACHE_MANAGER, useExisting: ShieldCache },
     { provide: Cache, useExisting: ShieldCache },
     { provide: Shield, inject: [ShieldCache], useFactory: (cache: ShieldCache) => cache.shield },
   ],
-  exports: [CACHE_MANAGER, Cache, ShieldCache, Shield],
+  exports: [CACHE_MANAGER, Cache, ShieldCache, Shield, Requests, Serializers],
 })
 export class ShieldCacheModule extends Configurable {
   @Inject(ShieldCache)

@@ -1,46 +1,40 @@
-// Which requests and responses may be shared between users.
+// Which responses may be shared between users.
 
+import type { ServerResponse } from "node:http";
 import { StreamableFile } from "@nestjs/common";
 import { keyv } from "../cache-manager/keyv.js";
 
 /** What Express and Fastify have in common. */
-export interface Request {
-  headers: Record<string, unknown>;
-  user?: unknown;
-  auth?: unknown;
-  session?: unknown;
-  /** Set for a controller that is chosen by host. */
-  hosts?: object;
-  hostname?: string;
-}
-
 export interface Response {
   statusCode: number;
   headersSent?: boolean;
   sent?: boolean;
+  /** Only Fastify has it. */
+  raw?: ServerResponse;
   getHeader(name: string): unknown;
 }
 
-/** Header names that say who is asking. */
-const IDENTIFYING =
-  /auth(?!ority)|cookie|key|token|session|secret|jwt|oidc|cert|credential|signature|identity|principal|email|account|tenant|client-?id|user(?!-agent$)(?<!^sec-fetch-user)/;
 const PRIVATE = /private|no-store|no-cache/i;
 /** Middleware answers for these anew on every request. */
-const HARMLESS_VARY = /^\s*(origin|accept-encoding)?\s*$/i;
-
-export function isAnonymous({ headers, user, auth, session }: Request): boolean {
-  if (user || auth || session) return false;
-  for (const name in headers) if (IDENTIFYING.test(name)) return false;
-  return true;
-}
+const HARMLESS_VARY = ["", "origin", "accept-encoding"];
 
 /** Whether the headers let another request have this response's body. */
-export function hasSharedHeaders(response: Response, keyIsComplete: boolean): boolean {
+export function hasSharedHeaders(response: Response, keyed: readonly string[]): boolean {
   const header = (name: string) => String(response.getHeader(name) ?? "");
-  if (response.headersSent || response.sent) return false;
   if (header("set-cookie") || PRIVATE.test(header("cache-control"))) return false;
-  const varies = header("vary").split(",");
-  return keyIsComplete || varies.every((name) => HARMLESS_VARY.test(name));
+  const varies = header("vary")
+    .toLowerCase()
+    .split(",")
+    .map((name) => name.trim());
+  return varies.every((name) => HARMLESS_VARY.includes(name) || keyed.includes(name));
+}
+
+/** Waits until the headers are final. False if the client left first. */
+export async function isSent(raw: ServerResponse): Promise<boolean> {
+  if (raw.destroyed) return false;
+  // "prefinish" doesn't wait for a slow client.
+  await new Promise((resolve) => raw.once("prefinish", resolve).once("close", resolve));
+  return raw.headersSent;
 }
 
 /** Whether a handler's result is data, and not a stream or a thing that JSON refuses. */
