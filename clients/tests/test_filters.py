@@ -86,7 +86,7 @@ def test_a_failed_scan_is_never_committed(app: App, redis: Standalone) -> None:
     eventually("the next build", lambda: app.rebuild_filter("ids", returns=[]).value)
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis", "go")
 def test_the_timeout_ends_a_hung_scan(app: App) -> None:
     assert app.rebuild_filter("ids", timeout="300ms").error == "ShieldTimeoutError"
     eventually("the next build", lambda: app.rebuild_filter("ids", returns=[1]).value)

@@ -21,6 +21,8 @@ def _wait_for_all_keys(app: App, redis: Standalone, begin: Callable[[], Call]) -
     for key in "abcdef":
         redis("SET", key, 0)
         assert app.get(key).value == 0
+    # go-redis keeps other connections for pipelines.
+    assert app.invalidate_many([f"absent{at}" for at in range(30)]).value == 0
     before = {server: server.connections() for server in redis.primaries()}
     call = begin()
     redis.await_waiters(len(KEYS))

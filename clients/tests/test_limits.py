@@ -93,7 +93,7 @@ def test_a_caller_whom_the_line_cannot_reach_hears_so_at_once(
     assert ahead.value == [1] * 300
 
 
-@pytest.mark.only(*EVENT_LOOPS)
+@pytest.mark.only(*EVENT_LOOPS, "go")
 def test_a_cancelled_caller_leaves_the_line(start: Start, redis: Standalone, limit: Limit) -> None:
     app = start(limit=limit, timeout="1h")
     token = redis.hold("running", "LIMIT", limit["name"], 1)

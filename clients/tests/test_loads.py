@@ -52,12 +52,12 @@ def test_a_hung_load_loses_its_lease_after_its_deadline(start: Start) -> None:
     assert other.get("k", returns="second").value == "second"
 
 
-@pytest.mark.only("asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_the_deadline_ends_a_call_whose_own_loader_hangs(app: App) -> None:
     assert app.get("k", timeout="200ms").error == "ShieldTimeoutError"
 
 
-@pytest.mark.only("threads", "ioredis", "node-redis")
+@pytest.mark.only("threads", "ioredis", "node-redis", "go")
 def test_a_load_that_cannot_be_stopped_lands_after_its_deadline(
     app: App, redis: Standalone
 ) -> None:
@@ -65,7 +65,7 @@ def test_a_load_that_cannot_be_stopped_lands_after_its_deadline(
     eventually("the fill", lambda: redis("CACHE.GET", "k")[1] == '"late"')
 
 
-@pytest.mark.only("asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_a_loader_that_gives_up_at_the_deadline_is_not_taken_for_absence(app: App) -> None:
     assert app.get("k", timeout="300ms", lease="5m", gives_up=True).error == "ShieldTimeoutError"
     assert app.get("k", returns=1).value == 1

@@ -98,7 +98,7 @@ def test_direct_loads_are_limited_and_shared(hasty: Start, redis: Standalone) ->
     assert app.events["direct_load"] == 4
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis", "go")
 def test_the_caller_with_the_most_time_left_loads_next(hasty: Start, redis: Standalone) -> None:
     """Under overload the oldest is about to expire, and a load of its own would be wasted."""
     app = hasty(breaker_cooldown="1h", direct_loads=1)
@@ -141,7 +141,7 @@ def test_a_waiter_past_its_deadline_does_not_try_a_hung_server_again(
     assert app.loads == []
 
 
-@pytest.mark.only("standalone", "threads", "asyncio")
+@pytest.mark.only("standalone", "threads", "asyncio", "go")
 def test_the_fills_of_a_large_batch_wait_for_a_hung_server_once(
     hasty: Start, redis: Standalone
 ) -> None:
@@ -177,7 +177,7 @@ def test_a_load_survives_redis_going_away_before_its_fill(hasty: Start, redis: S
     assert app.events["fill_refused"] == 1
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis", "go")
 def test_the_deadline_holds_while_redis_hangs(start: Start, redis: Standalone) -> None:
     app = start(redis_timeout="1h")
     with redis.owner("k").frozen():
@@ -193,7 +193,7 @@ def test_a_blocked_event_loop_is_not_an_outage(hasty: Start, redis: Standalone) 
     assert app.call("get_or_load", "k", returns="direct", then_block=1.5).value == 1
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis", "go")
 def test_callers_in_a_hurry_open_the_breaker_only_after_a_long_silence(
     start: Start, redis: Standalone
 ) -> None:
@@ -249,7 +249,7 @@ def test_a_server_that_refuses_writes_still_serves_hits(
     assert (app.events["direct_load"], app.events["breaker_open"]) == (2, 0)
 
 
-@pytest.mark.only("standalone", *EVENT_LOOPS)
+@pytest.mark.only("standalone", *EVENT_LOOPS, "go")
 def test_a_backlog_of_the_process_is_not_an_outage(start: Start, redis: Standalone) -> None:
     """The client and the breaker have their default settings."""
     app, keys = start(redis_timeout=None), [f"k{at}" for at in range(100)]

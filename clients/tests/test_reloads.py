@@ -71,7 +71,7 @@ def test_a_failed_batch_raises_if_a_key_has_no_old_value(app: App, redis: Standa
     assert app.get_many(["a", "b"], raises="LoaderError").error == "LoaderError"
 
 
-@pytest.mark.only("asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_a_reload_past_the_deadline_returns_the_old_value(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
     assert app.get("k", timeout="1s").value == "old"

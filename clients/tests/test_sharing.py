@@ -80,7 +80,7 @@ def test_each_waiter_has_its_own_deadline(app: App, redis: Standalone) -> None:
     assert (patient.value, app.loads) == (1, [])
 
 
-@pytest.mark.only("asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_a_cancelled_waiter_leaves_the_others_waiting(app: App, redis: Standalone) -> None:
     token = redis.hold("k")
     first = app.get("k")

@@ -58,7 +58,7 @@ def test_a_waiter_gets_it_at_its_deadline(app: App, redis: Standalone) -> None:
     assert (app.get("k", timeout="1s").value, app.events["wait"]) == ("old", 1)
 
 
-@pytest.mark.only("asyncio", "ioredis", "node-redis")
+@pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_a_caller_whose_loader_hangs_gets_it_at_its_deadline(app: App) -> None:
     assert (app.get("k", timeout="1s").value, len(app.loads)) == ("old", 1)
 
