@@ -7,7 +7,7 @@ func (c *call) resolvePlain() error {
 	}
 	if missing := where(c.lacking(), func(e *entry) bool { return e.state != down }); len(missing) > 0 {
 		// A value that can't be decoded must go, or the fill's NX would keep it.
-		if err := c.discard(where(missing, func(e *entry) bool { return e.data != "" })); err != nil {
+		if err := c.discard(where(missing, func(e *entry) bool { return e.state == hit })); err != nil {
 			return err
 		}
 		if err := c.load(missing); err != nil {

@@ -132,10 +132,8 @@ func (c *call) refresh() (bool, error) {
 	}
 	defer c.abandon()
 	e := c.entries[0]
-	for e.state == unread {
-		if err := c.read(c.entries); err != nil {
-			return false, err
-		}
+	if err := c.read(c.entries); err != nil {
+		return false, err
 	}
 	switch {
 	case e.token != "":
@@ -158,8 +156,11 @@ func (e *entry) backingOff() error {
 // where returns the entries that match, in a slice that must not be changed.
 func where(entries []*entry, match func(*entry) bool) []*entry {
 	other := func(e *entry) bool { return !match(e) }
-	if !slices.ContainsFunc(entries, other) {
+	switch {
+	case !slices.ContainsFunc(entries, other):
 		return entries
+	case !slices.ContainsFunc(entries, match):
+		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(entries), other)
 }

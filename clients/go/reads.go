@@ -65,6 +65,18 @@ func parseReply(key string, raw any) (reply, error) {
 
 // read sends the locking reads. None blocks: one that has to wait gets its answer through the inbox.
 func (c *call) read(entries []*entry) error {
+	// Keys that found no inbox are read again before anything is loaded, so that a batch stays one load.
+	for ; len(entries) > 0; entries = where(entries, isUnread) {
+		if err := c.readOnce(entries); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isUnread(e *entry) bool { return e.state == unread }
+
+func (c *call) readOnce(entries []*entry) error {
 	if ended(c.ctx) != nil {
 		return gaveUp(c.ctx, entries[0].key, entries[0].state == busy)
 	}
@@ -244,9 +256,6 @@ func (c *call) peek(ctx context.Context, afterError bool) error {
 		}
 		if e.reply = r; c.isServable(r) || afterError && r.state == stale {
 			c.serve(e)
-		}
-		if !e.done && e.state != down {
-			e.state = unread
 		}
 	}
 	return nil

@@ -33,12 +33,15 @@ func (c *call) resolve() error {
 			if err := c.place.awaitTurn(c.ctx, c.lacking()[0].key); err != nil {
 				return err
 			}
+			for _, e := range c.lacking() {
+				e.state = unread
+			}
 		}
 		defer c.place.endTurn()
 	}
 	defer c.abandon()
 	for open := c.lacking(); len(open) > 0; open = c.lacking() {
-		due := where(open, func(e *entry) bool { return e.state == unread })
+		due := where(open, isUnread)
 		if len(due) == 0 {
 			if err := c.wait(open); err != nil {
 				return err

@@ -90,7 +90,7 @@ func option(name string, value any) cacheshield.Option {
 		return cacheshield.NoLimit()
 	case name == "ttl" && value == nil:
 		return cacheshield.TTL(0)
-	case value == nil, value == false && (name == "fresh" || name == "autorelease"):
+	case value == nil, value == false && (name == "fresh" || name == "background" || name == "autorelease"):
 		return nil
 	case name == "background" && value == true:
 		return cacheshield.Background(0)
