@@ -1,13 +1,14 @@
 package cacheshield;
 
-import io.lettuce.core.cluster.RedisClusterClient;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import static java.util.concurrent.CompletableFuture.completedFuture;
+
 /** One invalidation of tags, which must reach every primary twice. See docs/tags.md. */
 final class Broadcast {
   private static final int MOST_TAGS = 10_000;
@@ -23,12 +24,18 @@ final class Broadcast {
   Broadcast(Servers servers, List<byte[]> tags, Invalidation how, Node.Mode mode) {
     this.servers = servers;
     this.mode = mode;
-    commands = Futures.chunks(tags, MOST_TAGS).stream()
-        .map(chunk -> how.addTo(new Command("CACHE.INVALIDATETAGS").add(chunk.size()).addAll(chunk))).toList();
+    commands =
+        Futures.chunks(tags, MOST_TAGS).stream()
+            .map(
+                chunk ->
+                    how.addTo(new Command("CACHE.INVALIDATETAGS").add(chunk.size()).addAll(chunk)))
+            .toList();
   }
 
   /** The primaries that answered the last round. */
-  Set<Node> reached() { return reached; }
+  Set<Node> reached() {
+    return reached;
+  }
 
   CompletableFuture<Void> run() {
     CompletableFuture<Void> first = round();
@@ -43,29 +50,50 @@ final class Broadcast {
   }
 
   private CompletableFuture<Void> visit(Collection<Node> nodes) {
-    var visits = nodes.stream().distinct().filter(node -> !reached.contains(node) && !failures.containsKey(node)).map(this::send).toList();
-    return visits.isEmpty() ? completedFuture(null) : Futures.all(visits).thenCompose(done -> visit(missed()));
+    var visits =
+        nodes.stream()
+            .distinct()
+            .filter(node -> !reached.contains(node) && !failures.containsKey(node))
+            .map(this::send)
+            .toList();
+    return visits.isEmpty()
+        ? completedFuture(null)
+        : Futures.all(visits).thenCompose(done -> visit(missed()));
   }
 
   private List<Node> missed() {
-    return listed.entrySet().stream().filter(each -> !answeredIds.contains(each.getKey())).map(Map.Entry::getValue).toList();
+    return listed.entrySet().stream()
+        .filter(each -> !answeredIds.contains(each.getKey()))
+        .map(Map.Entry::getValue)
+        .toList();
   }
 
   private CompletableFuture<Void> send(Node node) {
     return Futures.all(commands.stream().map(command -> node.send(command, mode, false)).toList())
         .thenAccept(replies -> note(node, (List<?>) replies.get(0)))
-        .exceptionally(error -> { failures.put(node, Futures.cause(error)); servers.refresh(node); return null; });
+        .exceptionally(
+            error -> {
+              failures.put(node, Futures.cause(error));
+              servers.refresh(node);
+              return null;
+            });
   }
 
   private void note(Node node, List<?> reply) {
     for (Object element : (List<?>) reply.get(1)) {
       if (!servers.isCluster()) {
-        throw new ShieldException("tags must reach every primary of a cluster, so use a cluster client (RedisClusterClient)", null);
+        throw new ShieldException(
+            "tags must reach every primary of a cluster, so use a cluster client (RedisClusterClient)",
+            null);
       }
       List<?> other = (List<?>) element;
-      listed.put(AnyOutput.text(other.get(0)), servers.node(AnyOutput.text(other.get(1)), (Long) other.get(2), node));
+      listed.put(
+          AnyOutput.text(other.get(0)),
+          servers.node(AnyOutput.text(other.get(1)), (Long) other.get(2), node));
     }
-    if (reply.get(0) != null) { answeredIds.add(AnyOutput.text(reply.get(0))); }
+    if (reply.get(0) != null) {
+      answeredIds.add(AnyOutput.text(reply.get(0)));
+    }
     reached.add(node);
   }
 
@@ -73,7 +101,9 @@ final class Broadcast {
   private void check() {
     for (Node node : reached.isEmpty() ? failures.keySet() : missed()) {
       Throwable failure = failures.get(node);
-      throw failure != null ? Futures.rethrow(failure) : new UnavailableException(node.name + " answered as another node", null);
+      throw failure != null
+          ? Futures.rethrow(failure)
+          : new UnavailableException(node.name + " answered as another node", null);
     }
   }
 }

@@ -16,13 +16,20 @@ import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
+
 /**
  * One get-or-load call, of one key or many: its deadline, its values so far, and how it ends. Its
  * state is touched only by steps in its mailbox, which {@link Reading} begins.
  */
 final class Call<V> {
   /** What the call is waiting for, which decides what its deadline means. */
-  enum Phase { READ, INBOX, PLACE, LOAD, STORE }
+  enum Phase {
+    READ,
+    INBOX,
+    PLACE,
+    LOAD,
+    STORE
+  }
 
   /** The server ends a wait at the deadline and says why, so it gets this long to do so. */
   private static final long GRACE = Duration.ofMillis(500).toNanos();
@@ -36,13 +43,17 @@ final class Call<V> {
   final long began = System.nanoTime();
   final long deadline;
   final Map<Key, @Nullable V> values = new HashMap<>();
+
   /** What to serve if a reload fails. */
   final Map<Key, @Nullable V> oldValues = new HashMap<>();
+
   /** The tickets that may hold a wait or a lease. */
   final Set<Ticket> held = new LinkedHashSet<>();
+
   final CompletableFuture<Call<V>> ended = new CompletableFuture<>();
   Phase phase = Phase.READ;
   boolean hasLoaded;
+
   /** The error that the call ends with, once it is known. */
   @Nullable Throwable failure;
 
@@ -51,8 +62,20 @@ final class Call<V> {
   private @Nullable Timeout alarm;
   private boolean isOver;
 
-  Call(Engine engine, List<Key> keys, Policy<V> policy, Source<V> source, boolean isRefresh, @Nullable Scope outer, Duration timeout) {
-    this.engine = engine; this.keys = keys; this.policy = policy; this.source = source; this.isRefresh = isRefresh; this.outer = outer;
+  Call(
+      Engine engine,
+      List<Key> keys,
+      Policy<V> policy,
+      Source<V> source,
+      boolean isRefresh,
+      @Nullable Scope outer,
+      Duration timeout) {
+    this.engine = engine;
+    this.keys = keys;
+    this.policy = policy;
+    this.source = source;
+    this.isRefresh = isRefresh;
+    this.outer = outer;
     long wanted = began + timeout.toNanos();
     deadline = outer == null ? wanted : outer.bound(wanted);
     mailbox = new Mailbox(source.blocks() ? null : engine.threads.async);
@@ -67,11 +90,15 @@ final class Call<V> {
       } catch (InterruptedException e) {
         Thread.currentThread().interrupt();
         stop();
-        if (failure == null && values.size() < keys.size()) { failure = Futures.interrupted(); }
+        if (failure == null && values.size() < keys.size()) {
+          failure = Futures.interrupted();
+        }
         break;
       }
     }
-    if (failure != null) { throw Futures.rethrow(failure); }
+    if (failure != null) {
+      throw Futures.rethrow(failure);
+    }
     return this;
   }
 
@@ -79,10 +106,25 @@ final class Call<V> {
   <T> CompletableFuture<T> start(Runnable first, Function<Call<V>, T> outcome) {
     var result = new CompletableFuture<T>();
     // What the caller chains to the result is still inside its loader, if it is in one.
-    Futures.then(ended, (call, none) -> Scope.run(outer, () -> {
-      if (failure == null) { result.complete(outcome.apply(this)); } else { result.completeExceptionally(failure); }
-    }));
-    Futures.then(result, (value, error) -> { if (!ended.isDone()) { post(() -> fail(new CancellationException())); } });
+    Futures.then(
+        ended,
+        (call, none) ->
+            Scope.run(
+                outer,
+                () -> {
+                  if (failure == null) {
+                    result.complete(outcome.apply(this));
+                  } else {
+                    result.completeExceptionally(failure);
+                  }
+                }));
+    Futures.then(
+        result,
+        (value, error) -> {
+          if (!ended.isDone()) {
+            post(() -> fail(new CancellationException()));
+          }
+        });
     post(() -> begin(first));
     return result;
   }
@@ -92,13 +134,19 @@ final class Call<V> {
     first.run();
   }
 
-  long timeLeft() { return deadline - System.nanoTime(); }
+  long timeLeft() {
+    return deadline - System.nanoTime();
+  }
 
-  void post(Runnable step) { mailbox.post(() -> attempt(step)); }
+  void post(Runnable step) {
+    mailbox.post(() -> attempt(step));
+  }
 
   private void attempt(Runnable step) {
     try {
-      if (!isOver) { step.run(); }
+      if (!isOver) {
+        step.run();
+      }
     } catch (Throwable e) {
       fail(e);
     }
@@ -110,12 +158,24 @@ final class Call<V> {
 
   /** Goes on with the stage's value, or fails the call with its error. */
   <T> void after(CompletionStage<T> stage, Consumer<T> next) {
-    await(stage, (value, error) -> { if (error == null) { next.accept(value); } else { fail(error); } });
+    await(
+        stage,
+        (value, error) -> {
+          if (error == null) {
+            next.accept(value);
+          } else {
+            fail(error);
+          }
+        });
   }
 
-  void atEnd(Runnable cleanup) { cleanups.add(cleanup); }
+  void atEnd(Runnable cleanup) {
+    cleanups.add(cleanup);
+  }
 
-  void report(Event.Type type, Key key, @Nullable Throwable error) { engine.settings.report(policy, type, key, began, error); }
+  void report(Event.Type type, Key key, @Nullable Throwable error) {
+    engine.settings.report(policy, type, key, began, error);
+  }
 
   private void expire(boolean hadGrace) {
     if (phase == Phase.INBOX && !hadGrace) {
@@ -127,49 +187,82 @@ final class Call<V> {
 
   ShieldException tooLate(boolean forAPlace) {
     String missing = Key.describe(unanswered());
-    return forAPlace ? new LimitFullException("no place to load " + missing + " came free in time") : new ShieldTimeoutException("the deadline passed for " + missing);
+    return forAPlace
+        ? new LimitFullException("no place to load " + missing + " came free in time")
+        : new ShieldTimeoutException("the deadline passed for " + missing);
   }
 
-  List<Key> unanswered() { return keys.stream().filter(key -> !values.containsKey(key)).toList(); }
+  List<Key> unanswered() {
+    return keys.stream().filter(key -> !values.containsKey(key)).toList();
+  }
 
-  static boolean isCancellation(Throwable error) { return error instanceof CancellationException || error instanceof InterruptedException; }
+  static boolean isCancellation(Throwable error) {
+    return error instanceof CancellationException || error instanceof InterruptedException;
+  }
 
-  void finish() { stop(); ended.complete(this); }
+  void finish() {
+    stop();
+    ended.complete(this);
+  }
 
   /** Ends the call with old values if it may serve one for each key, and else with the error. */
   void fail(Throwable error) {
     failure = error;
     stop();
-    if (isRefresh || isCancellation(error) || error instanceof Error) { ended.complete(this); return; }
+    if (isRefresh || isCancellation(error) || error instanceof Error) {
+      ended.complete(this);
+      return;
+    }
     oldValues.forEach(values::putIfAbsent);
     List<Key> missing = unanswered();
-    if (missing.isEmpty() || policy.staleIfError == null || engine.isFresh(policy, outer)) { conclude(error); return; }
-    Futures.then(engine.reads.peek(missing, policy, false), (tickets, none) -> mailbox.post(() -> {
-      try {
-        tickets.forEach(ticket -> engine.cached(ticket, policy, began).ifPresent(old -> values.put(ticket.key, old.value())));
-      } finally {
-        conclude(error);
-      }
-    }));
+    if (missing.isEmpty() || policy.staleIfError == null || engine.isFresh(policy, outer)) {
+      conclude(error);
+      return;
+    }
+    Futures.then(
+        engine.reads.peek(missing, policy, false),
+        (tickets, none) ->
+            mailbox.post(
+                () -> {
+                  try {
+                    tickets.forEach(
+                        ticket ->
+                            engine
+                                .cached(ticket, policy, began)
+                                .ifPresent(old -> values.put(ticket.key, old.value())));
+                  } finally {
+                    conclude(error);
+                  }
+                }));
   }
 
   private void conclude(Throwable error) {
     if (values.size() == keys.size()) {
       failure = null;
-      if (hasLoaded) { Settings.warn("The load of " + Key.describe(keys) + " failed, so the old value is served", error); }
+      if (hasLoaded) {
+        Settings.warn(
+            "The load of " + Key.describe(keys) + " failed, so the old value is served", error);
+      }
     }
     ended.complete(this);
   }
 
   private void stop() {
     isOver = true;
-    if (alarm != null) { alarm.cancel(); }
-    if (!held.isEmpty()) { engine.reads.abandon(held); held.clear(); }
+    if (alarm != null) {
+      alarm.cancel();
+    }
+    if (!held.isEmpty()) {
+      engine.reads.abandon(held);
+      held.clear();
+    }
     cleanups.forEach(Runnable::run);
     cleanups.clear();
   }
 
-  @Nullable V value() { return values.get(keys.get(0)); }
+  @Nullable V value() {
+    return values.get(keys.get(0));
+  }
 
   Map<String, @Nullable V> valuesByName() {
     Map<String, @Nullable V> all = new LinkedHashMap<>();

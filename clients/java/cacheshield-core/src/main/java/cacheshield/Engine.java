@@ -8,6 +8,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
+
 /** The parts that a shield's blocking and asynchronous calls share. */
 final class Engine {
   final Settings settings;
@@ -34,7 +35,9 @@ final class Engine {
   }
 
   Engine open() {
-    if (closed) { throw new IllegalStateException("the shield is closed"); }
+    if (closed) {
+      throw new IllegalStateException("the shield is closed");
+    }
     return this;
   }
 
@@ -44,22 +47,34 @@ final class Engine {
   }
 
   /** A loader never gets a stale value, which its own entry would keep for a whole ttl. */
-  boolean isFresh(Policy<?> policy, @Nullable Scope outer) { return policy.fresh || outer != null || settings.bridge(); }
+  boolean isFresh(Policy<?> policy, @Nullable Scope outer) {
+    return policy.fresh || outer != null || settings.bridge();
+  }
 
   /** Reads a key with no lease. The supplier decodes it, on the thread that asks. */
   <V> CompletableFuture<Supplier<Optional<Cached<V>>>> peek(String name, Policy<V> policy) {
     long began = System.nanoTime();
     List<Key> keys = List.of(settings.key(name));
-    return reads.peek(keys, policy, isFresh(policy, Scope.current())).thenApply(tickets -> () -> {
-      Reply reply = tickets.get(0).reply;
-      if (reply.error != null && !(reply.error instanceof UnavailableException)) { throw naming(keys, reply.error); }
-      return reply.state == Reply.State.STALE && policy.isOnlyForErrors(reply.ms) ? Optional.empty() : cached(tickets.get(0), policy, began);
-    });
+    return reads
+        .peek(keys, policy, isFresh(policy, Scope.current()))
+        .thenApply(
+            tickets ->
+                () -> {
+                  Reply reply = tickets.get(0).reply;
+                  if (reply.error != null && !(reply.error instanceof UnavailableException)) {
+                    throw naming(keys, reply.error);
+                  }
+                  return reply.state == Reply.State.STALE && policy.isOnlyForErrors(reply.ms)
+                      ? Optional.empty()
+                      : cached(tickets.get(0), policy, began);
+                });
   }
 
   <V> Optional<Cached<V>> cached(Ticket ticket, Policy<V> policy, long began) {
     Reply reply = ticket.reply;
-    if (reply.value == null && reply.state != Reply.State.NULL) { return Optional.empty(); }
+    if (reply.value == null && reply.state != Reply.State.NULL) {
+      return Optional.empty();
+    }
     try {
       var cached = new Cached<>(reply.value == null ? null : policy.codec.decode(reply.value));
       settings.report(policy, eventOf(reply), ticket.key, began, null);
@@ -71,20 +86,32 @@ final class Engine {
   }
 
   static Event.Type eventOf(Reply served) {
-    return served.value == null ? Event.Type.NULL : served.state == Reply.State.STALE ? Event.Type.STALE : Event.Type.HIT;
+    return served.value == null
+        ? Event.Type.NULL
+        : served.state == Reply.State.STALE ? Event.Type.STALE : Event.Type.HIT;
   }
 
   /** Adds the keys to a refusal, such as WRONGTYPE, which doesn't name them. */
   static RuntimeException naming(List<Key> keys, Throwable error) {
-    if (!error.getClass().equals(ShieldException.class)) { throw Futures.rethrow(error); }
+    if (!error.getClass().equals(ShieldException.class)) {
+      throw Futures.rethrow(error);
+    }
     String advice = Fault.code(error).equals("MOVED") ? "; a cluster needs a cluster client" : "";
-    return new ShieldException(error.getMessage() + " (reading " + Key.describe(keys) + advice + ")", error.getCause());
+    return new ShieldException(
+        error.getMessage() + " (reading " + Key.describe(keys) + advice + ")", error.getCause());
   }
 
   /** Any answer but an error shows that a primary has the module and lets this user in. */
   CompletableFuture<?> verify() {
     var command = new Command("CACHE.WITHDRAW").add(UUID.randomUUID().toString()).add(0);
-    return servers.primaries().thenCompose(nodes -> Futures.all(nodes.stream().map(node -> node.send(command, Node.Mode.FORCED, false)).toList()));
+    return servers
+        .primaries()
+        .thenCompose(
+            nodes ->
+                Futures.all(
+                    nodes.stream()
+                        .map(node -> node.send(command, Node.Mode.FORCED, false))
+                        .toList()));
   }
 
   void close() {

@@ -3,6 +3,7 @@ package cacheshield;
 import io.lettuce.core.RedisCommandExecutionException;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
+
 /** What a failed command says about its server. */
 enum Fault {
   /** It can't be reached, or can't serve now. */
@@ -12,13 +13,16 @@ enum Fault {
   /** It won't run this command, however often it is sent. */
   REFUSED;
 
-  private static final Set<String> DOWN_CODES = Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "BUSY");
+  private static final Set<String> DOWN_CODES =
+      Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "BUSY");
   private static final Set<String> FULL_CODES = Set.of("OOM", "MISCONF", "NOREPLICAS", "TRYAGAIN");
 
   static Fault of(Throwable error) {
     if (error instanceof RedisCommandExecutionException) {
       String code = code(error);
-      if (DOWN_CODES.contains(code) || says(error, "max number of clients")) { return DOWN; }
+      if (DOWN_CODES.contains(code) || says(error, "max number of clients")) {
+        return DOWN;
+      }
       return FULL_CODES.contains(code) ? FULL : REFUSED;
     }
     return deniedLogin(error) == null ? DOWN : REFUSED;
@@ -26,28 +30,47 @@ enum Fault {
 
   /** The error that the caller gets. Its cause is Lettuce's. */
   static ShieldException explain(Throwable error, String server) {
-    if (of(error) != REFUSED) { return new UnavailableException(server + " is unavailable: " + error, error); }
+    if (of(error) != REFUSED) {
+      return new UnavailableException(server + " is unavailable: " + error, error);
+    }
     if (says(error, "unknown command")) {
       return new ModuleMissingException(
-          server + " lacks the Cacheshield module. Start it with --loadmodule, and use no proxy that refuses the module's commands. It said: " + error.getMessage(), error);
+          server
+              + " lacks the Cacheshield module. Start it with --loadmodule, and use no proxy that refuses the module's commands. It said: "
+              + error.getMessage(),
+          error);
     }
     Throwable denial = deniedLogin(error);
-    return new ShieldException(server + " refused: " + (denial == null ? error : denial).getMessage(), error);
+    return new ShieldException(
+        server + " refused: " + (denial == null ? error : denial).getMessage(), error);
   }
 
   /** The first word of the server's error reply, or nothing if the error is not one. */
   static String code(@Nullable Throwable error) {
-    if (error instanceof ShieldException) { return code(error.getCause()); }
-    return error instanceof RedisCommandExecutionException ? String.valueOf(error.getMessage()).split(" ", 2)[0] : "";
+    if (error instanceof ShieldException) {
+      return code(error.getCause());
+    }
+    return error instanceof RedisCommandExecutionException
+        ? String.valueOf(error.getMessage()).split(" ", 2)[0]
+        : "";
   }
 
-  static boolean says(Throwable error, String text) { return String.valueOf(error.getMessage()).contains(text); }
+  static boolean says(Throwable error, String text) {
+    return String.valueOf(error.getMessage()).contains(text);
+  }
 
   /** Lettuce reports a denied login deep inside its failure to connect. */
   private static @Nullable Throwable deniedLogin(@Nullable Throwable error) {
-    if (error == null || says(error, "WRONGPASS") || says(error, "NOAUTH") || says(error, "NOPERM")) { return error; }
+    if (error == null
+        || says(error, "WRONGPASS")
+        || says(error, "NOAUTH")
+        || says(error, "NOPERM")) {
+      return error;
+    }
     for (Throwable suppressed : error.getSuppressed()) {
-      if (deniedLogin(suppressed) != null) { return deniedLogin(suppressed); }
+      if (deniedLogin(suppressed) != null) {
+        return deniedLogin(suppressed);
+      }
     }
     return deniedLogin(error.getCause());
   }

@@ -12,7 +12,12 @@ import java.time.Duration;
  * @param check how often {@link Shield#keepFilter} asks whether a build is due
  */
 public record Filter(
-    String name, long capacity, double errorRate, Duration every, Duration timeout, Duration check) {
+    String name,
+    long capacity,
+    double errorRate,
+    Duration every,
+    Duration timeout,
+    Duration check) {
   public Filter {
     Check.text("a filter's name", name);
     Check.that(capacity >= 1, "capacity must be at least 1, not " + capacity);

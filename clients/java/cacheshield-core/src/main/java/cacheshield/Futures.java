@@ -10,12 +10,15 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.function.BiConsumer;
 import org.jspecify.annotations.Nullable;
+
 /** Helpers for futures. */
 final class Futures {
   private Futures() {}
 
   static Throwable cause(Throwable error) {
-    return error instanceof CompletionException && error.getCause() != null ? error.getCause() : error;
+    return error instanceof CompletionException && error.getCause() != null
+        ? error.getCause()
+        : error;
   }
 
   /** Calls back with the value, or with the error itself rather than its wrapper. */
@@ -34,7 +37,9 @@ final class Futures {
 
   static <T> List<List<T>> chunks(List<T> items, int size) {
     List<List<T>> chunks = new ArrayList<>();
-    for (int at = 0; at < items.size(); at += size) { chunks.add(items.subList(at, Math.min(items.size(), at + size))); }
+    for (int at = 0; at < items.size(); at += size) {
+      chunks.add(items.subList(at, Math.min(items.size(), at + size)));
+    }
     return chunks;
   }
 
@@ -49,9 +54,13 @@ final class Futures {
     }
   }
 
-  static CancellationException interrupted() { return new CancellationException("the thread was interrupted"); }
+  static CancellationException interrupted() {
+    return new CancellationException("the thread was interrupted");
+  }
 
   /** Throws an error as it is. The public methods declare those that are checked. */
   @SuppressWarnings("unchecked")
-  static <E extends Throwable> RuntimeException rethrow(Throwable error) throws E { throw (E) error; }
+  static <E extends Throwable> RuntimeException rethrow(Throwable error) throws E {
+    throw (E) error;
+  }
 }

@@ -4,12 +4,15 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
+
 /** A semaphore that blocks no thread. The newest caller goes first, having the most time left. */
 final class Gate {
   private final Deque<CompletableFuture<Void>> line = new ArrayDeque<>();
   private int free;
 
-  Gate(int places) { free = places; }
+  Gate(int places) {
+    free = places;
+  }
 
   /** A request for a place. */
   final class Pass {
@@ -18,9 +21,13 @@ final class Gate {
 
     /** Gives up the place, or the wait for it. A second call does nothing. */
     void close() {
-      if (closed.getAndSet(true)) { return; }
+      if (closed.getAndSet(true)) {
+        return;
+      }
       if (granted.cancel(false)) {
-        synchronized (Gate.this) { line.removeLastOccurrence(granted); }
+        synchronized (Gate.this) {
+          line.removeLastOccurrence(granted);
+        }
       } else {
         release();
       }
@@ -29,7 +36,12 @@ final class Gate {
 
   synchronized Pass enter() {
     var pass = new Pass();
-    if (free > 0) { free--; pass.granted.complete(null); } else { line.push(pass.granted); }
+    if (free > 0) {
+      free--;
+      pass.granted.complete(null);
+    } else {
+      line.push(pass.granted);
+    }
     return pass;
   }
 
@@ -38,7 +50,10 @@ final class Gate {
     do {
       synchronized (this) {
         next = line.poll();
-        if (next == null) { free++; return; }
+        if (next == null) {
+          free++;
+          return;
+        }
       }
     } while (!next.complete(null));
   }

@@ -1,5 +1,7 @@
 package cacheshield;
 
+import static java.nio.charset.StandardCharsets.US_ASCII;
+
 import java.time.Duration;
 import java.util.HashSet;
 import java.util.List;
@@ -10,7 +12,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
-import static java.nio.charset.StandardCharsets.US_ASCII;
+
 /** One opening of an inbox: a connection that collects the answers to waiting reads. */
 final class Inbox {
   private static final Duration LONGEST_BLOCK = Duration.ofSeconds(2);
@@ -25,22 +27,40 @@ final class Inbox {
   private final AtomicBoolean closed = new AtomicBoolean();
   private volatile boolean isProven;
 
-  Inbox(Node node, Link link, Duration redisTimeout) { this.node = node; this.link = link; this.redisTimeout = redisTimeout; }
+  Inbox(Node node, Link link, Duration redisTimeout) {
+    this.node = node;
+    this.link = link;
+    this.redisTimeout = redisTimeout;
+  }
 
-  boolean isOpen() { return opened.isDone() && !closed.get(); }
+  boolean isOpen() {
+    return opened.isDone() && !closed.get();
+  }
 
   /** Completes normally when the attempt has ended, however it went. */
   CompletableFuture<Void> open() {
-    if (!begun.getAndSet(true)) { poll(redisTimeout); }
+    if (!begun.getAndSet(true)) {
+      poll(redisTimeout);
+    }
     return opened;
   }
 
   private void poll(Duration patience) {
-    Futures.then(link.send(new Command("CACHE.INBOX").add(id), false, patience.toNanos()), (reply, error) -> {
-      if (error != null) { close(opened.isDone() ? null : error); return; }
-      poll(redisTimeout.plus(LONGEST_BLOCK));
-      if (opened.isDone()) { deliver((List<?>) reply); } else { node.inboxOpened(); opened.complete(null); }
-    });
+    Futures.then(
+        link.send(new Command("CACHE.INBOX").add(id), false, patience.toNanos()),
+        (reply, error) -> {
+          if (error != null) {
+            close(opened.isDone() ? null : error);
+            return;
+          }
+          poll(redisTimeout.plus(LONGEST_BLOCK));
+          if (opened.isDone()) {
+            deliver((List<?>) reply);
+          } else {
+            node.inboxOpened();
+            opened.complete(null);
+          }
+        });
   }
 
   private void deliver(List<?> answers) {
@@ -48,7 +68,9 @@ final class Inbox {
     for (Object element : answers) {
       List<?> answer = (List<?>) element;
       Reply reply = Reply.parse(answer.get(0), node);
-      for (Object number : (List<?>) answer.get(1)) { hand((Long) number, reply, owners); }
+      for (Object number : (List<?>) answer.get(1)) {
+        hand((Long) number, reply, owners);
+      }
     }
     // Only now, so that keys that were granted together are loaded together.
     owners.forEach(Ticket.Owner::wake);
@@ -56,28 +78,41 @@ final class Inbox {
 
   private void hand(Long number, Reply reply, Set<Ticket.Owner> owners) {
     Ticket ticket = tickets.remove(number);
-    if (ticket != null) { ticket.owner.deliver(ticket, reply); owners.add(ticket.owner); }
+    if (ticket != null) {
+      ticket.owner.deliver(ticket, reply);
+      owners.add(ticket.owner);
+    }
   }
 
   void expect(Ticket ticket) {
     tickets.put(ticket.number, ticket);
-    if (closed.get()) { dismiss(); }
+    if (closed.get()) {
+      dismiss();
+    }
   }
 
-  void forget(Ticket ticket) { tickets.remove(ticket.number); }
+  void forget(Ticket ticket) {
+    tickets.remove(ticket.number);
+  }
 
   /** A read has shown that the command connection leads to this inbox's server. */
-  void prove() { isProven = true; }
+  void prove() {
+    isProven = true;
+  }
 
   /** The server that answers reads doesn't know this inbox, though it was open. */
   void disown() {
     // After a failover, the command connection may still lead to the old primary.
-    if (close(null) && !isProven) { node.reconnect(); }
+    if (close(null) && !isProven) {
+      node.reconnect();
+    }
   }
 
   /** Ends the inbox's waits and leases, and has its callers read again. */
   boolean close(@Nullable Throwable failureToOpen) {
-    if (closed.getAndSet(true)) { return false; }
+    if (closed.getAndSet(true)) {
+      return false;
+    }
     node.replaceInbox(failureToOpen);
     link.close();
     opened.complete(null);

@@ -2,6 +2,7 @@ package cacheshield;
 
 import tools.jackson.core.JsonGenerator;
 import tools.jackson.core.json.JsonFactory;
+import tools.jackson.core.json.JsonWriteFeature;
 import tools.jackson.core.util.JsonGeneratorDelegate;
 import tools.jackson.databind.json.JsonMapper;
 
@@ -9,7 +10,10 @@ import tools.jackson.databind.json.JsonMapper;
 final class Json {
   static final JsonMapper MAPPER =
       JsonMapper.builder(
-              JsonFactory.builder().addDecorator((factory, inner) -> new FiniteOnly(inner)).build())
+              JsonFactory.builder()
+                  .disable(JsonWriteFeature.WRITE_HEX_UPPER_CASE)
+                  .addDecorator((factory, inner) -> new FiniteOnly(inner))
+                  .build())
           .build();
 
   private Json() {}

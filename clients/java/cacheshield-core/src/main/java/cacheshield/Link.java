@@ -12,6 +12,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
+
 /** One connection, which is opened on demand and replaced when it is lost. */
 final class Link {
   private final Supplier<StatefulRedisConnection<byte[], byte[]>> connector;
@@ -32,15 +33,32 @@ final class Link {
     try {
       var connection = connection();
       watch(sent, patience, patience, false);
-      Futures.then(sent, (reply, error) -> {
-        sent.alarm.cancel();
-        if (error == null || error instanceof RedisCommandExecutionException) { lastReply = System.nanoTime(); }
-        if (error != null && endsConnection(error)) { drop(connection); }
-        if (error == null) { answer.complete(reply); } else { answer.completeExceptionally(error); }
-      });
-      Futures.then(connection, (open, error) -> {
-        if (error != null) { drop(connection); sent.completeExceptionally(error); } else if (!sent.isDone()) { dispatch(open, sent, asking); }
-      });
+      Futures.then(
+          sent,
+          (reply, error) -> {
+            sent.alarm.cancel();
+            if (error == null || error instanceof RedisCommandExecutionException) {
+              lastReply = System.nanoTime();
+            }
+            if (error != null && endsConnection(error)) {
+              drop(connection);
+            }
+            if (error == null) {
+              answer.complete(reply);
+            } else {
+              answer.completeExceptionally(error);
+            }
+          });
+      Futures.then(
+          connection,
+          (open, error) -> {
+            if (error != null) {
+              drop(connection);
+              sent.completeExceptionally(error);
+            } else if (!sent.isDone()) {
+              dispatch(open, sent, asking);
+            }
+          });
     } catch (IllegalStateException e) {
       answer.completeExceptionally(e);
     }
@@ -54,9 +72,14 @@ final class Link {
         : !(error instanceof TimeoutException);
   }
 
-  private static void dispatch(StatefulRedisConnection<byte[], byte[]> open, Sent sent, boolean asking) {
+  private static void dispatch(
+      StatefulRedisConnection<byte[], byte[]> open, Sent sent, boolean asking) {
     try {
-      if (asking) { open.dispatch(List.of(new Sent(new Command("ASKING")), sent)); } else { open.dispatch(sent); }
+      if (asking) {
+        open.dispatch(List.of(new Sent(new Command("ASKING")), sent));
+      } else {
+        open.dispatch(sent);
+      }
     } catch (RuntimeException e) {
       sent.completeExceptionally(e);
     }
@@ -64,18 +87,26 @@ final class Link {
 
   /** A backlog isn't silence. A second look lets replies be read after this process has paused. */
   private void watch(Sent sent, long delay, long patience, boolean isLastLook) {
-    sent.alarm = threads.after(delay, () -> {
-      long left = patience - (System.nanoTime() - lastReply);
-      if (sent.isDone()) { return; }
-      if (isClosed() || (left <= 0 && isLastLook)) {
-        sent.completeExceptionally(new TimeoutException("no answer in " + patience / 1_000_000 + " ms"));
-      } else {
-        watch(sent, Math.max(left, 20_000_000), patience, left <= 0);
-      }
-    });
+    sent.alarm =
+        threads.after(
+            delay,
+            () -> {
+              long left = patience - (System.nanoTime() - lastReply);
+              if (sent.isDone()) {
+                return;
+              }
+              if (isClosed() || (left <= 0 && isLastLook)) {
+                sent.completeExceptionally(
+                    new TimeoutException("no answer in " + patience / 1_000_000 + " ms"));
+              } else {
+                watch(sent, Math.max(left, 20_000_000), patience, left <= 0);
+              }
+            });
   }
 
-  private synchronized boolean isClosed() { return closed; }
+  private synchronized boolean isClosed() {
+    return closed;
+  }
 
   private CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection() {
     var connection = current;
@@ -83,24 +114,33 @@ final class Link {
   }
 
   private synchronized CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connect() {
-    if (closed) { throw new IllegalStateException("the connection is closed"); }
+    if (closed) {
+      throw new IllegalStateException("the connection is closed");
+    }
     var connection = current;
     if (connection == null) {
       var opening = CompletableFuture.supplyAsync(connector, threads.blocking);
       connection = opening;
       current = opening;
       // Lettuce would reconnect with a long backoff, replay old writes, and reopen a lost inbox.
-      var listener = new RedisConnectionStateListener() {
-        @Override public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) { drop(opening); }
-      };
+      var listener =
+          new RedisConnectionStateListener() {
+            @Override
+            public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
+              drop(opening);
+            }
+          };
       Futures.detach(opening.thenAccept(open -> open.addListener(listener)));
     }
     return connection;
   }
 
-  private void drop(@Nullable CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection) {
+  private void drop(
+      @Nullable CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection) {
     synchronized (this) {
-      if (connection == null || !connection.equals(current)) { return; }
+      if (connection == null || !connection.equals(current)) {
+        return;
+      }
       current = null;
     }
     Futures.detach(connection.thenCompose(StatefulRedisConnection::closeAsync));
@@ -109,21 +149,28 @@ final class Link {
   /** Fails the commands under way, so that the next one connects again. */
   void abandonIfOpen() {
     var connection = current;
-    if (connection != null && connection.isDone()) { drop(connection); }
+    if (connection != null && connection.isDone()) {
+      drop(connection);
+    }
   }
 
   void close() {
-    synchronized (this) { closed = true; }
+    synchronized (this) {
+      closed = true;
+    }
     drop(current);
   }
 
   private static final class Sent extends AsyncCommand<byte[], byte[], Object> {
     volatile Timeout alarm;
 
-    Sent(Command command) { super(new io.lettuce.core.protocol.Command<>(command.name, new AnyOutput(), command.args)); }
+    Sent(Command command) {
+      super(new io.lettuce.core.protocol.Command<>(command.name, new AnyOutput(), command.args));
+    }
 
     /** Ignores the client's own timeout, which may be shorter than an inbox blocks. */
-    @Override public boolean completeExceptionally(Throwable error) {
+    @Override
+    public boolean completeExceptionally(Throwable error) {
       return !(error instanceof RedisCommandTimeoutException) && super.completeExceptionally(error);
     }
   }

@@ -1,5 +1,7 @@
 package cacheshield;
+
 import org.jspecify.annotations.Nullable;
+
 /** The server has not loaded the module, or a proxy in between refuses its commands. */
 public final class ModuleMissingException extends ShieldException {
   private static final long serialVersionUID = 1;

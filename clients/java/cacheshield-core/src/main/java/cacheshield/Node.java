@@ -1,11 +1,13 @@
 package cacheshield;
 
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
 import io.lettuce.core.api.StatefulRedisConnection;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
-import static java.util.concurrent.CompletableFuture.failedFuture;
+
 /** One primary: its connection, its breaker and its inbox. */
 final class Node {
   /** How a command treats the breaker. */
@@ -28,7 +30,12 @@ final class Node {
   private boolean inboxFails;
   private boolean closed;
 
-  Node(String host, String name, Supplier<StatefulRedisConnection<byte[], byte[]>> connector, Settings settings, Threads threads) {
+  Node(
+      String host,
+      String name,
+      Supplier<StatefulRedisConnection<byte[], byte[]>> connector,
+      Settings settings,
+      Threads threads) {
     this.host = host;
     this.name = name;
     this.settings = settings;
@@ -42,33 +49,52 @@ final class Node {
   /** Fails with a {@link ShieldException}. */
   CompletableFuture<Object> send(Command command, Mode mode, boolean asking) {
     boolean isProbe = mode == Mode.NORMAL && breaker.isOpen();
-    if (isProbe && !breaker.takeProbe()) { return failedFuture(new UnavailableException(name + " is unavailable", null)); }
+    if (isProbe && !breaker.takeProbe()) {
+      return failedFuture(new UnavailableException(name + " is unavailable", null));
+    }
     var answer = new CompletableFuture<Object>();
-    Futures.then(link.send(command, asking, settings.redisTimeout().toNanos()), (reply, error) -> {
-      if (error == null || Fault.of(error) != Fault.DOWN) {
-        breaker.succeeded();
-      } else if (mode == Mode.NORMAL) {
-        breaker.failed(error, isProbe);
-        // The peer may have vanished without closing the connection.
-        if (isProbe && error instanceof TimeoutException) { link.abandonIfOpen(); }
-      }
-      if (error == null) { answer.complete(reply); } else { answer.completeExceptionally(Fault.explain(error, name)); }
-    });
+    Futures.then(
+        link.send(command, asking, settings.redisTimeout().toNanos()),
+        (reply, error) -> {
+          if (error == null || Fault.of(error) != Fault.DOWN) {
+            breaker.succeeded();
+          } else if (mode == Mode.NORMAL) {
+            breaker.failed(error, isProbe);
+            // The peer may have vanished without closing the connection.
+            if (isProbe && error instanceof TimeoutException) {
+              link.abandonIfOpen();
+            }
+          }
+          if (error == null) {
+            answer.complete(reply);
+          } else {
+            answer.completeExceptionally(Fault.explain(error, name));
+          }
+        });
     return answer;
   }
 
   /** The inbox that reads should name, open or not, or null if they must do without. */
-  @Nullable Inbox inbox() { return settings.inbox() && System.nanoTime() - restsUntil >= 0 ? inbox : null; }
+  @Nullable Inbox inbox() {
+    return settings.inbox() && System.nanoTime() - restsUntil >= 0 ? inbox : null;
+  }
 
-  private Inbox newInbox() { return new Inbox(this, new Link(connector, threads), settings.redisTimeout()); }
+  private Inbox newInbox() {
+    return new Inbox(this, new Link(connector, threads), settings.redisTimeout());
+  }
 
-  synchronized void inboxOpened() { inboxFails = false; }
+  synchronized void inboxOpened() {
+    inboxFails = false;
+  }
 
   /** Each inbox has a new id, so no read waits on one that only the server thinks is open. */
   void replaceInbox(@Nullable Throwable failureToOpen) {
     boolean isNews;
     synchronized (this) {
-      if (closed) { restsUntil = System.nanoTime() + Check.LONGEST.toNanos(); return; }
+      if (closed) {
+        restsUntil = System.nanoTime() + Check.LONGEST.toNanos();
+        return;
+      }
       isNews = failureToOpen != null && !inboxFails;
       if (failureToOpen != null) {
         inboxFails = true;
@@ -82,10 +108,14 @@ final class Node {
     }
   }
 
-  void reconnect() { link.abandonIfOpen(); }
+  void reconnect() {
+    link.abandonIfOpen();
+  }
 
   void close() {
-    synchronized (this) { closed = true; }
+    synchronized (this) {
+      closed = true;
+    }
     link.close();
     inbox.close(null);
   }

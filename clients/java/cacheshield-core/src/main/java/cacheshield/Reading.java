@@ -11,7 +11,10 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
-/** The read loop of a call: it sorts each key by its reply, and then loads, waits or reads again. */
+
+/**
+ * The read loop of a call: it sorts each key by its reply, and then loads, waits or reads again.
+ */
 final class Reading<V> implements Ticket.Owner {
   private record Delivery(Ticket ticket, Reply reply) {}
 
@@ -24,27 +27,44 @@ final class Reading<V> implements Ticket.Owner {
   private final List<Ticket> reloads = new ArrayList<>();
   private final List<Key> direct = new ArrayList<>();
   private final List<Key> again = new ArrayList<>();
+
   /** What must end before the keys in {@code again} are read. */
   private final List<CompletableFuture<?>> pauses = new ArrayList<>();
+
   private final Set<Key> waited = new HashSet<>();
   private final Set<Key> unreadable = new HashSet<>();
   private long hint;
   private boolean isBusy;
   private boolean isFresh;
   private Policy.@Nullable Limit limit;
+
   /** An enclosing loader's place under the limit, until this call has its turn there. */
   private @Nullable Gate place;
+
   private @Nullable String oneLoad;
   private @Nullable Key filter;
 
-  Reading(Call<V> call) { this.call = call; engine = call.engine; policy = call.policy; }
+  Reading(Call<V> call) {
+    this.call = call;
+    engine = call.engine;
+    policy = call.policy;
+  }
 
   void begin() {
-    isFresh = engine.isFresh(policy, call.outer) || (policy.staleIfError != null && policy.stale == null && !call.isRefresh);
+    isFresh =
+        engine.isFresh(policy, call.outer)
+            || (policy.staleIfError != null && policy.stale == null && !call.isRefresh);
     limit = policy.limit;
-    if (call.outer != null) { enterOuter(call.outer); }
-    if (limit != null && call.keys.size() > 1) { oneLoad = UUID.randomUUID().toString(); }
-    if (policy.guard != null && call.keys.size() == 1 && !call.source.isBatch() && !engine.settings.bridge()) {
+    if (call.outer != null) {
+      enterOuter(call.outer);
+    }
+    if (limit != null && call.keys.size() > 1) {
+      oneLoad = UUID.randomUUID().toString();
+    }
+    if (policy.guard != null
+        && call.keys.size() == 1
+        && !call.source.isBatch()
+        && !engine.settings.bridge()) {
       Key named = engine.settings.filter(policy.guard.filter());
       filter = engine.servers.slot(named) == engine.servers.slot(call.keys.get(0)) ? named : null;
     }
@@ -53,40 +73,72 @@ final class Reading<V> implements Ticket.Owner {
 
   private void enterOuter(Scope outer) {
     for (Key key : call.keys) {
-      if (outer.isLoading(engine, key)) { throw new RecursiveLoadException("the loader of " + key + " asked for that key"); }
+      if (outer.isLoading(engine, key)) {
+        throw new RecursiveLoadException("the loader of " + key + " asked for that key");
+      }
     }
     place = limit == null || engine.settings.bridge() ? null : outer.place(engine, limit.name());
-    if (place != null) { limit = null; }
+    if (place != null) {
+      limit = null;
+    }
   }
 
   private void read(List<Key> keys) {
     call.phase = Call.Phase.READ;
     boolean locks = place == null && !engine.settings.bridge();
-    var guard = filter == null ? null : new Reads.Guard(filter, Filters.itemOf(keys.get(0), policy));
-    var plan = new Reads.Plan(policy, call.deadline, locks, isFresh, call.isRefresh, limit, oneLoad, guard);
+    var guard =
+        filter == null ? null : new Reads.Guard(filter, Filters.itemOf(keys.get(0), policy));
+    var plan =
+        new Reads.Plan(
+            policy, call.deadline, locks, isFresh, call.isRefresh, limit, oneLoad, guard);
     Reads.Round round = engine.reads.read(keys, plan, this);
     call.held.addAll(round.tickets());
-    call.after(round.answered(), done -> {
-      round.tickets().forEach(ticket -> sort(ticket, ticket.reply, false));
-      proceed();
-    });
+    call.after(
+        round.answered(),
+        done -> {
+          round.tickets().forEach(ticket -> sort(ticket, ticket.reply, false));
+          proceed();
+        });
   }
 
-  @Override public void deliver(Ticket ticket, Reply reply) { deliveries.add(new Delivery(ticket, reply)); }
+  @Override
+  public void deliver(Ticket ticket, Reply reply) {
+    deliveries.add(new Delivery(ticket, reply));
+  }
 
-  @Override public void wake() { call.post(() -> { if (call.phase == Call.Phase.INBOX) { proceed(); } }); }
+  @Override
+  public void wake() {
+    call.post(
+        () -> {
+          if (call.phase == Call.Phase.INBOX) {
+            proceed();
+          }
+        });
+  }
 
   private void sort(Ticket ticket, Reply reply, boolean wasDelivered) {
     Key key = ticket.key;
-    if (reply.token == null && reply.state != Reply.State.PENDING) { call.held.remove(ticket); }
+    if (reply.token == null && reply.state != Reply.State.PENDING) {
+      call.held.remove(ticket);
+    }
     switch (reply.state) {
       case HIT, STALE, NULL, MISS -> sortAnswer(ticket, reply);
-      case PENDING -> { waiting.add(ticket); noteWait(key); }
+      case PENDING -> {
+        waiting.add(ticket);
+        noteWait(key);
+      }
       case WAIT, BUSY -> sortRefusal(ticket, reply, wasDelivered);
-      case NOINBOX -> { again.add(key); pauses.add(ticket.inbox.open()); }
-      case FAILED -> throw new OriginFailedException("the last load of " + key + " failed, and the next may begin in " + reply.ms + " ms");
+      case NOINBOX -> {
+        again.add(key);
+        pauses.add(ticket.inbox.open());
+      }
+      case FAILED ->
+          throw new OriginFailedException(
+              "the last load of " + key + " failed, and the next may begin in " + reply.ms + " ms");
       case ERROR -> {
-        if (call.isRefresh || !(reply.error instanceof UnavailableException)) { throw Engine.naming(call.keys, reply.error); }
+        if (call.isRefresh || !(reply.error instanceof UnavailableException)) {
+          throw Engine.naming(call.keys, reply.error);
+        }
         direct.add(key);
       }
     }
@@ -107,21 +159,35 @@ final class Reading<V> implements Ticket.Owner {
   private void sortRefusal(Ticket ticket, Reply reply, boolean wasDelivered) {
     isBusy = reply.state == Reply.State.BUSY;
     if (isBusy && (call.isRefresh || (ticket.inbox != null && !wasDelivered))) {
-      String why = call.isRefresh ? "" : ", and by recent load times its line is too long for the timeout";
-      throw new LimitFullException("the limit '" + limit.name() + "' has no place for " + ticket.key + why);
+      String why =
+          call.isRefresh ? "" : ", and by recent load times its line is too long for the timeout";
+      throw new LimitFullException(
+          "the limit '" + limit.name() + "' has no place for " + ticket.key + why);
     }
-    if (call.isRefresh) { call.values.put(ticket.key, null); return; }
+    if (call.isRefresh) {
+      call.values.put(ticket.key, null);
+      return;
+    }
     noteWait(ticket.key);
     again.add(ticket.key);
     hint = Math.max(hint, reply.ms);
   }
 
-  private void noteWait(Key key) { if (waited.add(key)) { call.report(Event.Type.WAIT, key, null); } }
+  private void noteWait(Key key) {
+    if (waited.add(key)) {
+      call.report(Event.Type.WAIT, key, null);
+    }
+  }
 
   private void serve(Ticket ticket, Reply reply) {
     Key key = ticket.key;
     if (reply.state == Reply.State.STALE && policy.isOnlyForErrors(reply.ms)) {
-      if (reply.token != null) { granted.add(ticket); } else { isFresh = true; again.add(key); }
+      if (reply.token != null) {
+        granted.add(ticket);
+      } else {
+        isFresh = true;
+        again.add(key);
+      }
       return;
     }
     V value;
@@ -138,12 +204,16 @@ final class Reading<V> implements Ticket.Owner {
     }
     call.values.put(key, value);
     call.report(Engine.eventOf(reply), key, null);
-    if (reply.token != null) { reloads.add(ticket); }
+    if (reply.token != null) {
+      reloads.add(ticket);
+    }
   }
 
   private void replaceUnreadable(Ticket ticket, byte[] bytes, RuntimeException error) {
     call.report(Event.Type.UNREADABLE, ticket.key, error);
-    if (call.held.remove(ticket)) { engine.reads.abandon(List.of(ticket)); }
+    if (call.held.remove(ticket)) {
+      engine.reads.abandon(List.of(ticket));
+    }
     // A second one means that another codec is in use, and the two would take turns for ever.
     if (unreadable.add(ticket.key)) {
       again.add(ticket.key);
@@ -155,7 +225,10 @@ final class Reading<V> implements Ticket.Owner {
 
   private void proceed() {
     for (Delivery each = deliveries.poll(); each != null; each = deliveries.poll()) {
-      if (waiting.remove(each.ticket)) { each.ticket.reply = each.reply; sort(each.ticket, each.reply, true); }
+      if (waiting.remove(each.ticket)) {
+        each.ticket.reply = each.reply;
+        sort(each.ticket, each.reply, true);
+      }
     }
     if (!reloads.isEmpty()) {
       reloads.forEach(call.held::remove);
@@ -167,7 +240,8 @@ final class Reading<V> implements Ticket.Owner {
       throw call.tooLate(isBusy);
     } else if (!granted.isEmpty()) {
       stopWaiting();
-      new Loading<>(call).loadAndFill(take(granted), policy.guard != null && filter == null, this::proceed);
+      new Loading<>(call)
+          .loadAndFill(take(granted), policy.guard != null && filter == null, this::proceed);
     } else if (!direct.isEmpty()) {
       stopWaiting();
       engine.direct.load(call, take(direct), this::proceed);
@@ -181,7 +255,10 @@ final class Reading<V> implements Ticket.Owner {
   /** A lease that came during a load would sit idle, and the loader might itself wait for it. */
   private void stopWaiting() {
     engine.reads.abandon(waiting);
-    for (Ticket ticket : waiting) { call.held.remove(ticket); again.add(ticket.key); }
+    for (Ticket ticket : waiting) {
+      call.held.remove(ticket);
+      again.add(ticket.key);
+    }
     waiting.clear();
   }
 
@@ -194,12 +271,18 @@ final class Reading<V> implements Ticket.Owner {
       pauses.add(turn.granted);
       place = null;
     }
-    if (hint > 0) { pauses.add(engine.threads.sleep(TimeUnit.MILLISECONDS.toNanos(hint))); }
+    if (hint > 0) {
+      pauses.add(engine.threads.sleep(TimeUnit.MILLISECONDS.toNanos(hint)));
+    }
     hint = 0;
-    call.await(CompletableFuture.allOf(take(pauses).toArray(CompletableFuture<?>[]::new)), (done, error) -> {
-      if (call.timeLeft() <= 0) { throw call.tooLate(call.phase == Call.Phase.PLACE); }
-      read(take(again));
-    });
+    call.await(
+        CompletableFuture.allOf(take(pauses).toArray(CompletableFuture<?>[]::new)),
+        (done, error) -> {
+          if (call.timeLeft() <= 0) {
+            throw call.tooLate(call.phase == Call.Phase.PLACE);
+          }
+          read(take(again));
+        });
   }
 
   private static <T> List<T> take(List<T> items) {

@@ -1,5 +1,8 @@
 package cacheshield;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
@@ -19,8 +22,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
-import static java.util.concurrent.CompletableFuture.completedFuture;
-import static java.util.concurrent.CompletableFuture.failedFuture;
+
 /**
  * Finds each key's primary. Lettuce's own cluster connection would hide which node answered, and a
  * read has to name that node's inbox.
@@ -51,7 +53,13 @@ final class Servers {
     } else {
       cluster = null;
       nodeClient = null;
-      first = new Node("", "Redis", () -> ((RedisClient) client).connect(ByteArrayCodec.INSTANCE), settings, threads);
+      first =
+          new Node(
+              "",
+              "Redis",
+              () -> ((RedisClient) client).connect(ByteArrayCodec.INSTANCE),
+              settings,
+              threads);
     }
   }
 
@@ -69,9 +77,13 @@ final class Servers {
     throw failure;
   }
 
-  boolean isCluster() { return cluster != null; }
+  boolean isCluster() {
+    return cluster != null;
+  }
 
-  int slot(Key key) { return cluster == null ? 0 : SlotHash.getSlot(key.bytes); }
+  int slot(Key key) {
+    return cluster == null ? 0 : SlotHash.getSlot(key.bytes);
+  }
 
   /** The key's primary, as far as is known. */
   Node owner(Key key) {
@@ -82,15 +94,25 @@ final class Servers {
 
   /** The node at an address that {@code teller} gave. No host means the teller's own. */
   Node node(String host, long port, Node teller) {
-    String known = !host.isEmpty() ? host : teller.host.isEmpty() ? template.getHost() : teller.host;
-    return nodes.computeIfAbsent(known + ":" + port, address -> {
-      RedisURI uri = RedisURI.builder(template).withHost(known).withPort((int) port).build();
-      return new Node(known, "Redis at " + address, () -> nodeClient.connect(ByteArrayCodec.INSTANCE, uri), settings, threads);
-    });
+    String known =
+        !host.isEmpty() ? host : teller.host.isEmpty() ? template.getHost() : teller.host;
+    return nodes.computeIfAbsent(
+        known + ":" + port,
+        address -> {
+          RedisURI uri = RedisURI.builder(template).withHost(known).withPort((int) port).build();
+          return new Node(
+              known,
+              "Redis at " + address,
+              () -> nodeClient.connect(ByteArrayCodec.INSTANCE, uri),
+              settings,
+              threads);
+        });
   }
 
   CompletableFuture<Set<Node>> primaries() {
-    return cluster == null ? completedFuture(Set.of(first)) : discover().thenApply(done -> mapped());
+    return cluster == null
+        ? completedFuture(Set.of(first))
+        : discover().thenApply(done -> mapped());
   }
 
   private Set<Node> mapped() {
@@ -107,58 +129,99 @@ final class Servers {
   }
 
   private CompletableFuture<Void> askForSlots(Node node, Node.Mode mode) {
-    return node.send(new Command("CLUSTER").add("SLOTS"), mode, false).thenAccept(reply -> {
-      var map = new Node[SlotHash.SLOT_COUNT];
-      for (Object element : (List<?>) reply) {
-        List<?> range = (List<?>) element;
-        List<?> primary = (List<?>) range.get(2);
-        String host = primary.get(0) == null ? "" : AnyOutput.text(primary.get(0));
-        Arrays.fill(map, ((Long) range.get(0)).intValue(), ((Long) range.get(1)).intValue() + 1, node(host, (Long) primary.get(1), node));
-      }
-      slots = map;
-    });
+    return node.send(new Command("CLUSTER").add("SLOTS"), mode, false)
+        .thenAccept(
+            reply -> {
+              var map = new Node[SlotHash.SLOT_COUNT];
+              for (Object element : (List<?>) reply) {
+                List<?> range = (List<?>) element;
+                List<?> primary = (List<?>) range.get(2);
+                String host = primary.get(0) == null ? "" : AnyOutput.text(primary.get(0));
+                Arrays.fill(
+                    map,
+                    ((Long) range.get(0)).intValue(),
+                    ((Long) range.get(1)).intValue() + 1,
+                    node(host, (Long) primary.get(1), node));
+              }
+              slots = map;
+            });
   }
 
   /** Asks another node for the slots, since {@code suspect} may have been replaced. */
   void refresh(Node suspect) {
     synchronized (this) {
-      if (slots == null || System.nanoTime() - nextRefresh < 0) { return; }
+      if (slots == null || System.nanoTime() - nextRefresh < 0) {
+        return;
+      }
       nextRefresh = System.nanoTime() + REFRESH_PAUSE;
     }
     List<Node> others = new ArrayList<>(mapped());
     others.remove(suspect);
     Collections.shuffle(others);
-    Futures.detach((others.isEmpty() ? CompletableFuture.<Void>failedFuture(new IllegalStateException("no other node is known")) : askForSlots(others.get(0), Node.Mode.FORCED))
-        .exceptionallyCompose(error -> askForSlots(first, Node.Mode.FORCED)));
+    Futures.detach(
+        (others.isEmpty()
+                ? CompletableFuture.<Void>failedFuture(
+                    new IllegalStateException("no other node is known"))
+                : askForSlots(others.get(0), Node.Mode.FORCED))
+            .exceptionallyCompose(error -> askForSlots(first, Node.Mode.FORCED)));
   }
 
-  CompletableFuture<Object> send(Key key, Command command) { return send(key, Node.Mode.NORMAL, node -> command); }
+  CompletableFuture<Object> send(Key key, Command command) {
+    return send(key, Node.Mode.NORMAL, node -> command);
+  }
 
   /** Sends a command to the key's primary. It is made again for each node that it is sent to. */
   CompletableFuture<Object> send(Key key, Node.Mode mode, Function<Node, Command> command) {
-    if (cluster == null) { return first.send(command.apply(first), mode, false); }
-    if (slots == null) { return discover().thenCompose(done -> send(key, mode, command)); }
+    if (cluster == null) {
+      return first.send(command.apply(first), mode, false);
+    }
+    if (slots == null) {
+      return discover().thenCompose(done -> send(key, mode, command));
+    }
     return follow(owner(key), key, mode, command, false, MOST_REDIRECTS);
   }
 
-  private CompletableFuture<Object> follow(Node node, Key key, Node.Mode mode, Function<Node, Command> command, boolean asking, int hops) {
-    return node.send(command.apply(node), mode, asking).exceptionallyCompose(thrown -> {
-      Throwable error = Futures.cause(thrown);
-      String code = Fault.code(error);
-      if (error instanceof UnavailableException || code.equals("MOVED")) { refresh(node); }
-      if (!code.equals("MOVED") && !code.equals("ASK")) { return failedFuture(error); }
-      if (hops == 0) { return failedFuture(new UnavailableException("the cluster keeps redirecting " + key, null)); }
-      String address = error.getCause().getMessage().split(" ", 3)[2];
-      int colon = address.lastIndexOf(':');
-      Node next = node(address.substring(0, colon), Long.parseLong(address.substring(colon + 1)), node);
-      if (code.equals("MOVED")) { slots[slot(key)] = next; }
-      return follow(next, key, mode, command, code.equals("ASK"), hops - 1);
-    });
+  private CompletableFuture<Object> follow(
+      Node node,
+      Key key,
+      Node.Mode mode,
+      Function<Node, Command> command,
+      boolean asking,
+      int hops) {
+    return node.send(command.apply(node), mode, asking)
+        .exceptionallyCompose(
+            thrown -> {
+              Throwable error = Futures.cause(thrown);
+              String code = Fault.code(error);
+              if (error instanceof UnavailableException || code.equals("MOVED")) {
+                refresh(node);
+              }
+              if (!code.equals("MOVED") && !code.equals("ASK")) {
+                return failedFuture(error);
+              }
+              if (hops == 0) {
+                return failedFuture(
+                    new UnavailableException("the cluster keeps redirecting " + key, null));
+              }
+              String address = error.getCause().getMessage().split(" ", 3)[2];
+              int colon = address.lastIndexOf(':');
+              Node next =
+                  node(
+                      address.substring(0, colon),
+                      Long.parseLong(address.substring(colon + 1)),
+                      node);
+              if (code.equals("MOVED")) {
+                slots[slot(key)] = next;
+              }
+              return follow(next, key, mode, command, code.equals("ASK"), hops - 1);
+            });
   }
 
   void close() {
     first.close();
     nodes.values().forEach(Node::close);
-    if (nodeClient != null) { Futures.detach(nodeClient.shutdownAsync()); }
+    if (nodeClient != null) {
+      Futures.detach(nodeClient.shutdownAsync());
+    }
   }
 }

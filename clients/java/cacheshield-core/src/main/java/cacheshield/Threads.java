@@ -9,21 +9,30 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ForkJoinPool;
 import java.util.concurrent.TimeUnit;
+
 /** A shield's threads. All are daemons, and start when they are first needed. */
 final class Threads {
   /** For what may block: connecting, blocking background loaders and filter scans. */
-  final ExecutorService blocking = Executors.newCachedThreadPool(new DefaultThreadFactory("cacheshield", true));
+  final ExecutorService blocking =
+      Executors.newCachedThreadPool(new DefaultThreadFactory("cacheshield", true));
 
   /** For asynchronous calls, so that no code of the user's runs on Lettuce's event loop. */
   final Executor async =
-      new ForkJoinPool(Math.max(4, Runtime.getRuntime().availableProcessors()), ForkJoinPool.defaultForkJoinWorkerThreadFactory, null, true);
+      new ForkJoinPool(
+          Math.max(4, Runtime.getRuntime().availableProcessors()),
+          ForkJoinPool.defaultForkJoinWorkerThreadFactory,
+          null,
+          true);
 
   // Unlike a scheduled executor, a wheel wakes no thread when a hit sets and cancels a timer.
   private final HashedWheelTimer timer =
-      new HashedWheelTimer(new DefaultThreadFactory("cacheshield-timer", true), 20, TimeUnit.MILLISECONDS);
+      new HashedWheelTimer(
+          new DefaultThreadFactory("cacheshield-timer", true), 20, TimeUnit.MILLISECONDS);
 
   /** Runs a quick task later, or throws {@link IllegalStateException} if the shield is closed. */
-  Timeout after(long nanos, Runnable task) { return timer.newTimeout(timeout -> task.run(), nanos, TimeUnit.NANOSECONDS); }
+  Timeout after(long nanos, Runnable task) {
+    return timer.newTimeout(timeout -> task.run(), nanos, TimeUnit.NANOSECONDS);
+  }
 
   CompletableFuture<Void> sleep(long nanos) {
     var slept = new CompletableFuture<Void>();

@@ -1,6 +1,7 @@
 package cacheshield;
 
 import org.jspecify.annotations.Nullable;
+
 /** One read of one key, and what it may hold on the server: a place in a wait, or a lease. */
 final class Ticket {
   /** Takes the answers that come through an inbox. */
@@ -17,7 +18,11 @@ final class Ticket {
   volatile @Nullable Reply reply;
   volatile boolean isAbandoned;
 
-  Ticket(Key key, long number, Owner owner) { this.key = key; this.number = number; this.owner = owner; }
+  Ticket(Key key, long number, Owner owner) {
+    this.key = key;
+    this.number = number;
+    this.owner = owner;
+  }
 
   byte @Nullable [] token() {
     Reply answer = reply;

@@ -1,9 +1,17 @@
 package cacheshield.scenarios;
 
+import cacheshield.Cached;
+import cacheshield.Event;
+import cacheshield.Policy;
+import cacheshield.Shield;
 import io.lettuce.core.AbstractRedisClient;
+import io.lettuce.core.ClientOptions;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisURI;
+import io.lettuce.core.cluster.ClusterClientOptions;
 import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.protocol.ProtocolVersion;
+import io.lettuce.core.resource.ClientResources;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
@@ -11,19 +19,12 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
-import cacheshield.Cached;
-import cacheshield.Event;
-import cacheshield.Policy;
-import cacheshield.Shield;
-import io.lettuce.core.ClientOptions;
-import io.lettuce.core.cluster.ClusterClientOptions;
-import io.lettuce.core.protocol.ProtocolVersion;
-import io.lettuce.core.resource.ClientResources;
 
 /** A client and its shield. */
 final class App {
   /** Whether loading calls go through {@link Shield#async}. */
   private static final boolean ASYNC = System.getenv("CACHESHIELD_JAVA_ASYNC") != null;
+
   private static final ClientResources RESOURCES = ClientResources.create();
 
   private final Object id;
@@ -37,16 +38,26 @@ final class App {
     settings = new Options(given);
     client = connect(Options.map(call.get("client")));
     var builder = settings.configure(Shield.builder(client)).listener(this::report);
-    shield = (given.containsKey("around_background") ? builder.taskDecorator(this::carry) : builder).build();
+    shield =
+        (given.containsKey("around_background") ? builder.taskDecorator(this::carry) : builder)
+            .build();
   }
 
   private static AbstractRedisClient connect(Map<String, Object> spec) {
     int port = (Integer) spec.get("port");
-    var uri = spec.get("kind").equals("sentinel") ? RedisURI.Builder.sentinel("127.0.0.1", port, "cache") : RedisURI.Builder.redis("127.0.0.1", port);
+    var uri =
+        spec.get("kind").equals("sentinel")
+            ? RedisURI.Builder.sentinel("127.0.0.1", port, "cache")
+            : RedisURI.Builder.redis("127.0.0.1", port);
     uri.withAuthentication((String) spec.get("username"), (String) spec.get("password"));
-    if (spec.get("socket_timeout") instanceof Number seconds) { uri.withTimeout(Duration.ofMillis((long) (seconds.doubleValue() * 1000))); }
-    if (spec.get("select") instanceof Integer database) { uri.withDatabase(database); }
-    ProtocolVersion protocol = spec.getOrDefault("protocol", 3).equals(2) ? ProtocolVersion.RESP2 : ProtocolVersion.RESP3;
+    if (spec.get("socket_timeout") instanceof Number seconds) {
+      uri.withTimeout(Duration.ofMillis((long) (seconds.doubleValue() * 1000)));
+    }
+    if (spec.get("select") instanceof Integer database) {
+      uri.withDatabase(database);
+    }
+    ProtocolVersion protocol =
+        spec.getOrDefault("protocol", 3).equals(2) ? ProtocolVersion.RESP2 : ProtocolVersion.RESP3;
     if (spec.get("kind").equals("cluster")) {
       var cluster = RedisClusterClient.create(RESOURCES, uri.build());
       cluster.setOptions(ClusterClientOptions.builder().protocolVersion(protocol).build());
@@ -59,7 +70,15 @@ final class App {
 
   private void report(Event event) {
     if (event.type() != Event.Type.LOADED) {
-      Worker.say("event", event.type().name().toLowerCase(Locale.ROOT), "app", id, "key", event.key(), "failed", event.error() != null);
+      Worker.say(
+          "event",
+          event.type().name().toLowerCase(Locale.ROOT),
+          "app",
+          id,
+          "key",
+          event.key(),
+          "failed",
+          event.error() != null);
     }
   }
 
@@ -67,7 +86,11 @@ final class App {
     String callers = Script.TENANT.get();
     return () -> {
       Script.TENANT.set(callers + " carried");
-      try { task.run(); } finally { Worker.say("event", "unwrapped", "app", id, "key", null, "failed", false); }
+      try {
+        task.run();
+      } finally {
+        Worker.say("event", "unwrapped", "app", id, "key", null, "failed", false);
+      }
     };
   }
 
@@ -87,22 +110,55 @@ final class App {
     Object key = call.get("key");
     switch ((String) call.get("op")) {
       case "get_or_load" -> {
-        return ASYNC ? await(shield.async().getOrLoad((String) key, options.policy(), () -> Script.begin(call, null)))
+        return ASYNC
+            ? await(
+                shield
+                    .async()
+                    .getOrLoad((String) key, options.policy(), () -> Script.begin(call, null)))
             : shield.getOrLoad((String) key, options.policy(), () -> Script.run(call, null));
       }
       case "get_many" -> {
-        return ASYNC ? await(shield.async().getAll(Options.strings(key), options.policy(), keys -> Script.begin(call, keys).thenApply(App::batch)))
-            : shield.getAll(Options.strings(key), options.policy(), keys -> batch(Script.run(call, keys)));
+        return ASYNC
+            ? await(
+                shield
+                    .async()
+                    .getAll(
+                        Options.strings(key),
+                        options.policy(),
+                        keys -> Script.begin(call, keys).thenApply(App::batch)))
+            : shield.getAll(
+                Options.strings(key), options.policy(), keys -> batch(Script.run(call, keys)));
       }
       case "refresh" -> {
-        return ASYNC ? await(shield.async().refresh((String) key, options.policy(), () -> Script.begin(call, null)))
+        return ASYNC
+            ? await(
+                shield
+                    .async()
+                    .refresh((String) key, options.policy(), () -> Script.begin(call, null)))
             : shield.refresh((String) key, options.policy(), () -> Script.run(call, null));
       }
-      case "crowd" -> { return crowd(call, options.policy()); }
-      case "get" -> { return shield.getIfPresent((String) key, options.policy()).orElse(new Cached<>("a miss")).value(); }
-      case "invalidate" -> { return shield.invalidate((String) key, own.invalidation()); }
-      case "invalidate_many" -> { return shield.invalidateAll(Options.strings(key), own.invalidation()); }
-      case "rebuild_filter" -> { return shield.rebuildFilter(own.filter((String) key), () -> scan(call)); }
+      case "trial" -> {
+        return Trials.run((String) key, shield, client);
+      }
+      case "verify" -> shield.verify();
+      case "crowd" -> {
+        return crowd(call, options.policy());
+      }
+      case "get" -> {
+        return shield
+            .getIfPresent((String) key, options.policy())
+            .orElse(new Cached<>("a miss"))
+            .value();
+      }
+      case "invalidate" -> {
+        return shield.invalidate((String) key, own.invalidation());
+      }
+      case "invalidate_many" -> {
+        return shield.invalidateAll(Options.strings(key), own.invalidation());
+      }
+      case "rebuild_filter" -> {
+        return shield.rebuildFilter(own.filter((String) key), () -> scan(call));
+      }
       case "set" -> shield.put((String) key, call.get("value"), options.policy());
       case "invalidate_tags" -> shield.invalidateTags(Options.strings(key), own.invalidation());
       case "add_to_filter" -> shield.addToFilter((String) key, (List<?>) call.get("items"));
@@ -114,26 +170,45 @@ final class App {
     return null;
   }
 
-  private static Map<String, Object> batch(Object result) { return result == null ? null : Options.map(result); }
+  private static Map<String, Object> batch(Object result) {
+    return result == null ? null : Options.map(result);
+  }
 
-  private static Stream<?> scan(Map<String, Object> call) throws Exception { return ((List<?>) Script.run(call, null)).stream(); }
+  private static Stream<?> scan(Map<String, Object> call) throws Exception {
+    return ((List<?>) Script.run(call, null)).stream();
+  }
 
   private static <T> T await(CompletableFuture<T> future) throws Exception {
-    try { return Script.await(future); } finally { future.cancel(true); }
+    try {
+      return Script.await(future);
+    } finally {
+      future.cancel(true);
+    }
   }
 
   private List<Object> crowd(Map<String, Object> call, Policy<Object> policy) {
-    var calls = Options.strings(call.get("key")).stream()
-        .map(key -> shield.async().getOrLoad(key, policy, () -> Script.begin(call, null)).exceptionally(Worker::nameOf)).toList();
+    var calls =
+        Options.strings(call.get("key")).stream()
+            .map(
+                key ->
+                    shield
+                        .async()
+                        .getOrLoad(key, policy, () -> Script.begin(call, null))
+                        .exceptionally(Worker::nameOf))
+            .toList();
     return calls.stream().map(CompletableFuture::join).toList();
   }
 
   private void walkPages(Policy<Object> policy) {
-    for (var page = new AtomicInteger(1); page.get() <= 3; page.incrementAndGet()) { shield.getOrLoad("page:" + page, policy, page::get); }
+    for (var page = new AtomicInteger(1); page.get() <= 3; page.incrementAndGet()) {
+      shield.getOrLoad("page:" + page, policy, page::get);
+    }
   }
 
   private void close() {
-    Script.RUNNING.values().stream().filter(script -> script.app.equals(id)).forEach(script -> script.finish(Map.of("fail", true)));
+    Script.RUNNING.values().stream()
+        .filter(script -> script.app.equals(id))
+        .forEach(script -> script.finish(Map.of("fail", true)));
     shield.close();
     client.shutdown();
   }

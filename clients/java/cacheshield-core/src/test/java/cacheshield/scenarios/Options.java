@@ -1,27 +1,31 @@
 package cacheshield.scenarios;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import cacheshield.Codec;
+import cacheshield.Filter;
+import cacheshield.Invalidation;
+import cacheshield.Policy;
+import cacheshield.Shield;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.function.Consumer;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import cacheshield.Codec;
-import cacheshield.Filter;
-import cacheshield.Invalidation;
-import cacheshield.Policy;
-import cacheshield.Shield;
 import java.util.regex.Pattern;
 
 /** Turns the scenarios' options, which are named as in Python, into this package's. */
 final class Options {
   private static final Pattern DURATION = Pattern.compile("(-?\\d+)(ms|s|m|h|d)");
-  private static final Map<String, Long> UNITS = Map.of("ms", 1L, "s", 1000L, "m", 60_000L, "h", 3_600_000L, "d", 86_400_000L);
+  private static final Map<String, Long> UNITS =
+      Map.of("ms", 1L, "s", 1000L, "m", 60_000L, "h", 3_600_000L, "d", 86_400_000L);
 
   private final Map<String, Object> given;
 
-  Options(Map<String, Object> given) { this.given = given; }
+  Options(Map<String, Object> given) {
+    this.given = given;
+  }
 
   Options with(Map<String, Object> more) {
     var all = new HashMap<>(given);
@@ -31,28 +35,42 @@ final class Options {
 
   private void on(String name, Consumer<Object> apply) {
     try {
-      if (given.get(name) != null) { apply.accept(given.get(name)); }
+      if (given.get(name) != null) {
+        apply.accept(given.get(name));
+      }
     } catch (IllegalArgumentException | ClassCastException e) {
       throw new IllegalArgumentException(name + ": " + e.getMessage(), e);
     }
   }
 
   private static Duration duration(Object value) {
-    if (value instanceof Number seconds) { return Duration.ofMillis((long) (seconds.doubleValue() * 1000)); }
-    if ("forever".equals(value)) { return Policy.FOREVER; }
+    if (value instanceof Number seconds) {
+      return Duration.ofMillis((long) (seconds.doubleValue() * 1000));
+    }
+    if ("forever".equals(value)) {
+      return Policy.FOREVER;
+    }
     var parts = DURATION.matcher(String.valueOf(value));
-    if (!parts.matches()) { throw new IllegalArgumentException("not a duration: " + value); }
+    if (!parts.matches()) {
+      throw new IllegalArgumentException("not a duration: " + value);
+    }
     return Duration.ofMillis(Long.parseLong(parts.group(1)) * UNITS.get(parts.group(2)));
   }
 
   @SuppressWarnings("unchecked")
-  static Map<String, Object> map(Object value) { return value == null ? Map.of() : (Map<String, Object>) value; }
+  static Map<String, Object> map(Object value) {
+    return value == null ? Map.of() : (Map<String, Object>) value;
+  }
 
-  static List<String> strings(Object value) { return ((List<?>) value).stream().map(String.class::cast).toList(); }
+  static List<String> strings(Object value) {
+    return ((List<?>) value).stream().map(String.class::cast).toList();
+  }
 
   private static Object member(Object function, Object value) {
     Object name = map(function).get("member");
-    if (!map(value).containsKey(name)) { throw new IllegalStateException("no member " + name); }
+    if (!map(value).containsKey(name)) {
+      throw new IllegalStateException("no member " + name);
+    }
     return map(value).get(name);
   }
 
@@ -64,25 +82,75 @@ final class Options {
     on("direct_loads", value -> shield.directLoads((Integer) value));
     on("background_loads", value -> shield.backgroundLoads((Integer) value));
     on("pending_invalidations", value -> shield.pendingInvalidations((Integer) value));
-    return shield.breaker((Integer) given.getOrDefault("breaker_failures", 3), duration(given.getOrDefault("breaker_cooldown", "2s")));
+    return shield.breaker(
+        (Integer) given.getOrDefault("breaker_failures", 3),
+        duration(given.getOrDefault("breaker_cooldown", "2s")));
   }
 
   Policy<Object> policy() {
-    Policy.Builder<Object> policy = Policy.builder(codec((String) given.getOrDefault("codec", "json")));
-    on("ttl", ttl -> { if (ttl instanceof Map) { policy.ttl((key, value) -> duration(member(ttl, value))); } else { policy.ttl(duration(ttl)); } });
-    on("jitter", most -> {
-      if (most.toString().endsWith("%")) { policy.jitterPercent(Integer.parseInt(most.toString().replace("%", ""))); } else { policy.jitter(duration(most)); }
-    });
-    Map.<String, Consumer<Duration>>of("stale", policy::stale, "stale_if_error", policy::staleIfError, "delta", policy::delta, "null_ttl", policy::nullTtl,
-        "null_jitter", policy::nullJitter, "timeout", policy::timeout, "backoff", policy::backoff, "pass_ttl", policy::passTtl, "lease", policy::lease)
+    Policy.Builder<Object> policy =
+        Policy.builder(codec((String) given.getOrDefault("codec", "json")));
+    on(
+        "ttl",
+        ttl -> {
+          if (ttl instanceof Map) {
+            policy.ttl((key, value) -> duration(member(ttl, value)));
+          } else {
+            policy.ttl(duration(ttl));
+          }
+        });
+    on(
+        "jitter",
+        most -> {
+          if (most.toString().endsWith("%")) {
+            policy.jitterPercent(Integer.parseInt(most.toString().replace("%", "")));
+          } else {
+            policy.jitter(duration(most));
+          }
+        });
+    Map.<String, Consumer<Duration>>of(
+            "stale",
+            policy::stale,
+            "stale_if_error",
+            policy::staleIfError,
+            "delta",
+            policy::delta,
+            "null_ttl",
+            policy::nullTtl,
+            "null_jitter",
+            policy::nullJitter,
+            "timeout",
+            policy::timeout,
+            "backoff",
+            policy::backoff,
+            "pass_ttl",
+            policy::passTtl,
+            "lease",
+            policy::lease)
         .forEach((name, set) -> on(name, value -> set.accept(duration(value))));
     on("background", value -> policy.background((Boolean) value));
     on("fresh", value -> policy.fresh((Boolean) value));
     on("beta", value -> policy.beta(((Number) value).doubleValue()));
-    on("limit", limit -> policy.limit((String) map(limit).get("name"), (Integer) map(limit).get("loads")));
-    on("guard", guard -> policy.guard((String) map(guard).get("filter"),
-        key -> String.valueOf(map(guard).getOrDefault("item", key.substring(key.indexOf(':') + 1)))));
-    on("tags", tags -> { if (tags instanceof Map) { policy.tags((key, value) -> strings(member(tags, value))); } else { policy.tags(strings(tags)); } });
+    on(
+        "limit",
+        limit -> policy.limit((String) map(limit).get("name"), (Integer) map(limit).get("loads")));
+    on(
+        "guard",
+        guard ->
+            policy.guard(
+                (String) map(guard).get("filter"),
+                key ->
+                    String.valueOf(
+                        map(guard).getOrDefault("item", key.substring(key.indexOf(':') + 1)))));
+    on(
+        "tags",
+        tags -> {
+          if (tags instanceof Map) {
+            policy.tags((key, value) -> strings(member(tags, value)));
+          } else {
+            policy.tags(strings(tags));
+          }
+        });
     on("store_if", test -> policy.storeIf(value -> (Boolean) member(test, value)));
     on("missing", any -> policy.missing(Script.NotFound.class::isInstance));
     return policy.build();
@@ -90,7 +158,10 @@ final class Options {
 
   private static Codec<Object> codec(String name) {
     return switch (name) {
-      case "shouting" -> Codec.of(value -> value.toString().toUpperCase(Locale.ROOT).getBytes(UTF_8), bytes -> new String(bytes, UTF_8).toLowerCase(Locale.ROOT));
+      case "shouting" ->
+          Codec.of(
+              value -> value.toString().toUpperCase(Locale.ROOT).getBytes(UTF_8),
+              bytes -> new String(bytes, UTF_8).toLowerCase(Locale.ROOT));
       case "v1", "v2" -> versioned(name + ":", name + ":");
       case "one-way" -> versioned("v1:", "v2:");
       default -> Codec.json(Object.class);
@@ -98,14 +169,21 @@ final class Options {
   }
 
   private static Codec<Object> versioned(String writes, String reads) {
-    return Codec.of(value -> (writes + value).getBytes(UTF_8), bytes -> {
-      String text = new String(bytes, UTF_8);
-      if (!text.startsWith(reads)) { throw new IllegalStateException("unknown version in " + text); }
-      return text.substring(reads.length());
-    });
+    return Codec.of(
+        value -> (writes + value).getBytes(UTF_8),
+        bytes -> {
+          String text = new String(bytes, UTF_8);
+          if (!text.startsWith(reads)) {
+            throw new IllegalStateException("unknown version in " + text);
+          }
+          return text.substring(reads.length());
+        });
   }
 
-  Invalidation invalidation() { return new Invalidation(duration(given.getOrDefault("stale", 0)), duration(given.getOrDefault("hold", 0))); }
+  Invalidation invalidation() {
+    return new Invalidation(
+        duration(given.getOrDefault("stale", 0)), duration(given.getOrDefault("hold", 0)));
+  }
 
   Filter filter(String name) {
     var filter = new Filter[] {Filter.of(name, (Integer) given.get("capacity"))};
