@@ -9,6 +9,7 @@
 
   <modules>
     <module>cacheshield-core</module>
+    <module>cacheshield-spring-boot-starter</module>
   </modules>
 
   <properties>

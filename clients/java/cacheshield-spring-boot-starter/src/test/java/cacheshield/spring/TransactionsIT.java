@@ -1,0 +1,129 @@
+package cacheshield.spring;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.util.List;
+import java.util.UUID;
+import java.util.function.Supplier;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import org.springframework.boot.cache.autoconfigure.RedisCacheManagerBuilderCustomizer;
+import org.springframework.cache.CacheManager;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.DataSourceTransactionManager;
+import org.springframework.jdbc.datasource.DriverManagerDataSource;
+import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.support.TransactionTemplate;
+
+class TransactionsIT extends Apps {
+  private final DriverManagerDataSource source =
+      new DriverManagerDataSource("jdbc:h2:mem:" + UUID.randomUUID() + ";DB_CLOSE_DELAY=-1");
+  private final JdbcTemplate db = new JdbcTemplate(source);
+  private final TransactionTemplate transaction =
+      new TransactionTemplate(new DataSourceTransactionManager(source));
+  private final Supplier<Object> row =
+      () -> db.queryForObject("select name from item", String.class);
+  private ConfigurableApplicationContext app;
+  private Shop shop;
+
+  static class Aware {
+    @Bean
+    RedisCacheManagerBuilderCustomizer customizer() {
+      return RedisCacheManager.RedisCacheManagerBuilder::transactionAware;
+    }
+  }
+
+  private void begin(boolean aware) {
+    db.execute("create table item as select cast('old' as varchar) as name");
+    app = start(aware ? Aware.class : Shop.class);
+    shop = app.getBean(Shop.class);
+  }
+
+  private String rename(String name) {
+    db.update("update item set name = ?", name);
+    return name;
+  }
+
+  private void readAndPut() {
+    shop.put(1, rename("rolled back"));
+    assertThat(shop.sync(2, row)).isEqualTo("rolled back");
+    assertThat(shop.plain(3, row)).isEqualTo("rolled back");
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aRolledBackRowIsNotLeft(boolean aware) {
+    begin(aware);
+    transaction.executeWithoutResult(
+        status -> {
+          readAndPut();
+          assertThat(List.of(1, 2, 3))
+              .allSatisfy(id -> assertThat(life(app, id)).isLessThanOrEqualTo(10_000));
+          status.setRollbackOnly();
+        });
+    assertThat(List.of(1, 2, 3)).allSatisfy(id -> assertThat(life(app, id)).isEqualTo(-2));
+
+    transaction.executeWithoutResult(
+        status -> {
+          Object savepoint = status.createSavepoint();
+          readAndPut();
+          status.rollbackToSavepoint(savepoint);
+        });
+    assertThat(List.of(1, 2, 3)).allSatisfy(id -> assertThat(shop.sync(id, row)).isEqualTo("old"));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aCommitKeepsWhatWasNotEvictedMeanwhile(boolean aware) {
+    begin(aware);
+    transaction.executeWithoutResult(
+        status -> {
+          shop.put(1, rename("new"));
+          assertThat(life(app, 1) > 0).isEqualTo(!aware);
+          shop.sync(2, row);
+          shop.sync(3, row);
+          assertThat(inThread(() -> shop.sync(2, NEVER)).join()).isEqualTo("new");
+          inThread(() -> app.getBean(CacheManager.class).getCache("items").evictIfPresent(3))
+              .join();
+        });
+    assertThat(List.of(1, 2)).allSatisfy(id -> assertThat(life(app, id)).isGreaterThan(3_000_000));
+    assertThat(life(app, 3)).isEqualTo(-2);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void anEvictionOutlastsReadsDuringItsTransaction(boolean aware) {
+    begin(aware);
+    for (Runnable eviction : List.<Runnable>of(() -> shop.evict(1), shop::clear)) {
+      Object before = shop.sync(1, row);
+      transaction.executeWithoutResult(
+          status -> {
+            rename(before + "+");
+            eviction.run();
+            assertThat(shop.sync(1, row)).isEqualTo(aware ? before : before + "+");
+            assertThat(inThread(() -> shop.sync(1, row)).join()).isEqualTo(before);
+          });
+      assertThat(shop.sync(1, row)).isEqualTo(before + "+");
+    }
+  }
+
+  @Test
+  void anInnerTransactionEndsByItself() {
+    begin(true);
+    var inner = new TransactionTemplate(transaction.getTransactionManager());
+    inner.setPropagationBehavior(TransactionDefinition.PROPAGATION_REQUIRES_NEW);
+    transaction.executeWithoutResult(
+        status -> {
+          shop.put(1, "outer");
+          inner.executeWithoutResult(unused -> shop.put(2, "inner"));
+          shop.put(3, "outer");
+          status.setRollbackOnly();
+        });
+    assertThat(List.of(1, 2, 3).stream().map(id -> shop.sync(id, row)))
+        .containsExactly("old", "inner", "old");
+  }
+}
