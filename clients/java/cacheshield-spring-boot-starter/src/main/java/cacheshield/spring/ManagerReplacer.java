@@ -31,7 +31,8 @@ final class ManagerReplacer implements BeanPostProcessor {
             beans.getBean(Shields.class).on(factory),
             properties,
             beans.getBean(Figures.class));
-    shielded.initializeCaches();
+    // Making the caches now checks their properties.
+    List.copyOf(manager.getCacheNames()).forEach(shielded::getCache);
     properties.caches().keySet().forEach(shielded::getCache);
     return shielded;
   }

@@ -115,14 +115,12 @@ final class ShieldCache extends RedisCache {
       figures.springs.incPuts(getName());
       return null;
     }
-    // If the value that was in the way has just gone, null would claim that this one was stored.
-    return new SimpleValueWrapper(
-        shield
-            .get()
-            .getIfPresent(name, rules.commit)
-            .map(Cached::value)
-            .map(Entry::result)
-            .orElse(null));
+    return shield
+        .get()
+        .getIfPresent(name, rules.commit)
+        .map(Cached::value)
+        .map(known -> new SimpleValueWrapper(known.result()))
+        .orElse(null);
   }
 
   @Override

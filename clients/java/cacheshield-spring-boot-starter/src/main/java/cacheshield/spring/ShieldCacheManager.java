@@ -2,7 +2,7 @@ package cacheshield.spring;
 
 import cacheshield.Shield;
 import java.util.Collection;
-import java.util.Objects;
+import java.util.Map;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import org.springframework.cache.Cache;
@@ -12,6 +12,7 @@ import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.util.ConcurrentReferenceHashMap;
 
 /** Has a shielded cache for each cache of the application's manager, configured as that one is. */
 final class ShieldCacheManager extends RedisCacheManager {
@@ -19,6 +20,7 @@ final class ShieldCacheManager extends RedisCacheManager {
   private final Supplier<Shield> shield;
   private final CacheshieldProperties properties;
   private final Figures figures;
+  private final Map<Cache, Cache> shielded = new ConcurrentReferenceHashMap<>();
 
   ShieldCacheManager(
       RedisCacheManager original,
@@ -37,23 +39,19 @@ final class ShieldCacheManager extends RedisCacheManager {
     setTransactionAware(original.isTransactionAware());
   }
 
+  /** Asks the original each time, since a subclass may pick the cache by tenant or the like. */
   @Override
-  protected Collection<RedisCache> loadCaches() {
-    return original.getCacheNames().stream()
-        .map(this::getMissingCache)
-        .filter(Objects::nonNull)
-        .toList();
+  public @Nullable Cache getCache(String name) {
+    Cache cache = original.getCache(name);
+    return cache == null ? null : shielded.computeIfAbsent(cache, found -> shield(name, found));
   }
 
-  @Override
-  protected @Nullable RedisCache getMissingCache(String name) {
-    Cache cache = original.getCache(name);
-    if (cache instanceof TransactionAwareCacheDecorator decorator) {
-      cache = decorator.getTargetCache();
-    }
-    if (cache == null) {
-      return null;
-    }
+  /** The caches defer their own writes: Spring's decorator ignores a rollback to a savepoint. */
+  private Cache shield(String name, Cache found) {
+    Cache cache =
+        found instanceof TransactionAwareCacheDecorator decorator
+            ? decorator.getTargetCache()
+            : found;
     if (cache.getClass() != RedisCache.class) {
       throw new IllegalStateException(
           "Cacheshield can't shield the cache '%s', since that would bypass its class %s"
@@ -62,15 +60,19 @@ final class ShieldCacheManager extends RedisCacheManager {
     return new ShieldCache(
         (RedisCache) cache,
         shield,
-        properties.of(cache.getName()),
-        figures.of(cache.getName()),
-        isTransactionAware());
+        properties.of(name),
+        figures.of(name),
+        found instanceof TransactionAwareCacheDecorator);
   }
 
-  /** The caches defer their own writes: Spring's decorator ignores a rollback to a savepoint. */
   @Override
-  protected Cache decorateCache(Cache cache) {
-    return cache;
+  public Collection<String> getCacheNames() {
+    return original.getCacheNames();
+  }
+
+  @Override
+  public Map<String, RedisCacheConfiguration> getCacheConfigurations() {
+    return original.getCacheConfigurations();
   }
 
   @Override

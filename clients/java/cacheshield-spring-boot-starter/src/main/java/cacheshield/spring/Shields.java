@@ -19,6 +19,7 @@ final class Shields implements SmartLifecycle, AutoCloseable {
   private final Map<LettuceConnectionFactory, Supplier<Shield>> known = new ConcurrentHashMap<>();
   private final Map<LettuceConnectionFactory, Shield> open = new ConcurrentHashMap<>();
   private volatile boolean running;
+  private volatile boolean wasStopped;
 
   Shields(CacheshieldProperties properties) {
     this.properties = properties;
@@ -56,12 +57,22 @@ final class Shields implements SmartLifecycle, AutoCloseable {
 
   @Override
   public void start() {
+    if (known.isEmpty()) {
+      LogFactory.getLog(Shields.class)
+          .warn(
+              "Cacheshield protects nothing, since the application has no RedisCacheManager bean");
+    }
+    // A call that came during the stop has made a shield on a client that is now shut down.
+    if (wasStopped) {
+      close();
+    }
     running = true;
   }
 
   @Override
   public void stop() {
     running = false;
+    wasStopped = true;
     close();
   }
 

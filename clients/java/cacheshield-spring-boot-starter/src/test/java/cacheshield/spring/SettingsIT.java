@@ -15,11 +15,13 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.beans.factory.annotation.Qualifier;
 import org.springframework.boot.cache.autoconfigure.RedisCacheManagerBuilderCustomizer;
+import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Primary;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.core.StringRedisTemplate;
@@ -71,6 +73,20 @@ class SettingsIT extends Apps {
     }
   }
 
+  static class Tenants {
+    volatile String tenant = "a";
+
+    @Bean
+    CacheManager manager(RedisConnectionFactory factory) {
+      return new RedisCacheManager(RedisCacheWriter.nonLockingRedisCacheWriter(factory), TEXT) {
+        @Override
+        public Cache getCache(String name) {
+          return super.getCache(tenant + "/" + name);
+        }
+      };
+    }
+  }
+
   static class Idle {
     @Bean
     RedisCacheManagerBuilderCustomizer customizer() {
@@ -97,6 +113,16 @@ class SettingsIT extends Apps {
     app.getBean(Shop.class).sync("new", () -> "loaded");
     assertThat(events(app, LOAD)).isOne();
     assertThat(redis.getExpire(start + "new")).isEqualTo(-1);
+  }
+
+  @Test
+  void aManagerMayPickTheCacheOnEachCall() {
+    var app = start(Tenants.class);
+    Shop shop = app.getBean(Shop.class);
+    shop.sync(prefix, () -> "a's");
+    assertThat(events(app, LOAD)).isOne();
+    app.getBean(Tenants.class).tenant = "b";
+    assertThat(shop.sync(prefix, () -> "b's")).isEqualTo("b's");
   }
 
   @Test
