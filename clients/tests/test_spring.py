@@ -70,7 +70,7 @@ def test_the_pages_example(redis: Standalone, tmp_path: Path, driver: str) -> No
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    run(tmp_path, "mvn", "-qB", "compile", "dependency:build-classpath", "-Dmdep.outputFile=jars")
+    run(tmp_path, "mvn", "-q", "compile", "dependency:build-classpath", "-Dmdep.outputFile=jars")
     command = ["java", QUICK, "-cp", f"target/classes:{(tmp_path / 'jars').read_text()}"]
 
     token = redis.hold("products::7")
