@@ -1,6 +1,7 @@
 # Rules for the Java packages. Included by the root Makefile, so paths start at the root.
 
-MVN := mvn --batch-mode --quiet --file clients/java/pom.xml
+# Unlike --quiet, this level shows the warnings that fail the lint.
+MVN := mvn --batch-mode -Dorg.slf4j.simpleLogger.defaultLogLevel=warn --file clients/java/pom.xml
 JAVA_CORE := $(CURDIR)/clients/java/cacheshield-core
 JAVA_CORE_SOURCES := clients/java/pom.xml $(JAVA_CORE)/pom.xml $(shell find $(JAVA_CORE)/src -name '*.java')
 # The scenarios that run a second time with futures in place of blocking calls.

@@ -64,7 +64,7 @@ public final class AsyncShield {
 
   /** See {@link Shield#put}. */
   public <V> CompletableFuture<Void> put(String key, @Nullable V value, Policy<V> policy) {
-    return onPool(engine.open().writes.put(key, value, policy), done -> done);
+    return onPool(engine.open().writes.put(key, value, policy), done -> null);
   }
 
   /** See {@link Shield#putIfAbsent}. */
@@ -105,12 +105,12 @@ public final class AsyncShield {
 
   /** See {@link Shield#invalidateTags(Collection, Invalidation)}. */
   public CompletableFuture<Void> invalidateTags(Collection<String> tags, Invalidation how) {
-    return onPool(engine.open().invalidations.tags(tags, how), done -> done);
+    return onPool(engine.open().invalidations.tags(tags, how), done -> null);
   }
 
   /** See {@link Shield#addToFilter}. */
   public CompletableFuture<Void> addToFilter(String filter, Collection<?> ids) {
-    return onPool(engine.open().filters.add(filter, ids), done -> done);
+    return onPool(engine.open().filters.add(filter, ids), done -> null);
   }
 
   /** Moves a result off Lettuce's event loop, whether it is a value or an error. */

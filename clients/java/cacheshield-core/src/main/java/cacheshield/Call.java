@@ -178,9 +178,9 @@ final class Call<V> {
   }
 
   private void expire(boolean hadGrace) {
-    if (phase == Phase.INBOX && !hadGrace) {
+    if (phase == Phase.STORE || (phase == Phase.INBOX && !hadGrace)) {
       alarm = engine.threads.after(GRACE, () -> post(() -> expire(true)));
-    } else if (phase != Phase.STORE) {
+    } else {
       fail(tooLate(phase == Phase.PLACE));
     }
   }

@@ -17,6 +17,15 @@ enum Fault {
       Set.of("LOADING", "CLUSTERDOWN", "MASTERDOWN", "READONLY", "BUSY");
   private static final Set<String> FULL_CODES = Set.of("OOM", "MISCONF", "NOREPLICAS", "TRYAGAIN");
 
+  private static final Set<String> WRONG_SETTINGS =
+      Set.of(
+          "WRONGPASS",
+          "NOAUTH",
+          "NOPERM",
+          "without any password configured",
+          "DB index is out of range",
+          "RedisURI is not available");
+
   static Fault of(Throwable error) {
     if (error instanceof RedisCommandExecutionException) {
       String code = code(error);
@@ -25,7 +34,7 @@ enum Fault {
       }
       return FULL_CODES.contains(code) ? FULL : REFUSED;
     }
-    return deniedLogin(error) == null ? DOWN : REFUSED;
+    return wrongSetting(error) == null ? DOWN : REFUSED;
   }
 
   /** The error that the caller gets. Its cause is Lettuce's. */
@@ -40,7 +49,7 @@ enum Fault {
               + error.getMessage(),
           error);
     }
-    Throwable denial = deniedLogin(error);
+    Throwable denial = wrongSetting(error);
     return new ShieldException(
         server + " refused: " + (denial == null ? error : denial).getMessage(), error);
   }
@@ -59,19 +68,16 @@ enum Fault {
     return String.valueOf(error.getMessage()).contains(text);
   }
 
-  /** Lettuce reports a denied login deep inside its failure to connect. */
-  private static @Nullable Throwable deniedLogin(@Nullable Throwable error) {
-    if (error == null
-        || says(error, "WRONGPASS")
-        || says(error, "NOAUTH")
-        || says(error, "NOPERM")) {
+  /** Lettuce reports a wrong setting, such as a password, deep inside its failure to connect. */
+  private static @Nullable Throwable wrongSetting(@Nullable Throwable error) {
+    if (error == null || WRONG_SETTINGS.stream().anyMatch(text -> says(error, text))) {
       return error;
     }
     for (Throwable suppressed : error.getSuppressed()) {
-      if (deniedLogin(suppressed) != null) {
-        return deniedLogin(suppressed);
+      if (wrongSetting(suppressed) != null) {
+        return wrongSetting(suppressed);
       }
     }
-    return deniedLogin(error.getCause());
+    return wrongSetting(error.getCause());
   }
 }

@@ -4,24 +4,34 @@ import io.lettuce.core.RedisChannelHandler;
 import io.lettuce.core.RedisCommandExecutionException;
 import io.lettuce.core.RedisCommandTimeoutException;
 import io.lettuce.core.RedisConnectionStateListener;
-import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.protocol.AsyncCommand;
 import io.netty.util.Timeout;
+import java.io.IOException;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** One connection, which is opened on demand and replaced when it is lost. */
 final class Link {
-  private final Supplier<StatefulRedisConnection<byte[], byte[]>> connector;
+  /** A JVM's first connection loads Netty and Lettuce, which can take seconds on a busy machine. */
+  private static final long COLD_PATIENCE = TimeUnit.SECONDS.toNanos(15);
+
+  private static final AtomicBoolean WARM = new AtomicBoolean();
+
+  private final Supplier<Wire> connector;
   private final Threads threads;
-  private volatile @Nullable CompletableFuture<StatefulRedisConnection<byte[], byte[]>> current;
+  private volatile @Nullable CompletableFuture<Wire> current;
   private volatile long lastReply = System.nanoTime();
+  private final Set<Sent> underWay = ConcurrentHashMap.newKeySet();
   private boolean closed;
 
-  Link(Supplier<StatefulRedisConnection<byte[], byte[]>> connector, Threads threads) {
+  Link(Supplier<Wire> connector, Threads threads) {
     this.connector = connector;
     this.threads = threads;
   }
@@ -33,10 +43,13 @@ final class Link {
     try {
       var connection = connection();
       watch(sent, patience, patience, false);
+      sent.connection = connection;
+      underWay.add(sent);
       Futures.then(
           sent,
           (reply, error) -> {
             sent.alarm.cancel();
+            underWay.remove(sent);
             if (error == null || error instanceof RedisCommandExecutionException) {
               lastReply = System.nanoTime();
             }
@@ -72,13 +85,12 @@ final class Link {
         : !(error instanceof TimeoutException);
   }
 
-  private static void dispatch(
-      StatefulRedisConnection<byte[], byte[]> open, Sent sent, boolean asking) {
+  private static void dispatch(Wire open, Sent sent, boolean asking) {
     try {
       if (asking) {
-        open.dispatch(List.of(new Sent(new Command("ASKING")), sent));
+        open.connection().dispatch(List.of(new Sent(new Command("ASKING")), sent));
       } else {
-        open.dispatch(sent);
+        open.connection().dispatch(sent);
       }
     } catch (RuntimeException e) {
       sent.completeExceptionally(e);
@@ -91,7 +103,11 @@ final class Link {
         threads.after(
             delay,
             () -> {
-              long left = patience - (System.nanoTime() - lastReply);
+              long now = System.nanoTime();
+              long left = patience - (now - lastReply);
+              if (!WARM.get() && now - sent.began < COLD_PATIENCE) {
+                left = Math.max(left, 1);
+              }
               if (sent.isDone()) {
                 return;
               }
@@ -108,18 +124,18 @@ final class Link {
     return closed;
   }
 
-  private CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection() {
+  private CompletableFuture<Wire> connection() {
     var connection = current;
     return connection != null ? connection : connect();
   }
 
-  private synchronized CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connect() {
+  private synchronized CompletableFuture<Wire> connect() {
     if (closed) {
       throw new IllegalStateException("the connection is closed");
     }
     var connection = current;
     if (connection == null) {
-      var opening = CompletableFuture.supplyAsync(connector, threads.blocking);
+      var opening = CompletableFuture.supplyAsync(this::open, threads.blocking);
       connection = opening;
       current = opening;
       // Lettuce would reconnect with a long backoff, replay old writes, and reopen a lost inbox.
@@ -130,20 +146,38 @@ final class Link {
               drop(opening);
             }
           };
-      Futures.detach(opening.thenAccept(open -> open.addListener(listener)));
+      Futures.detach(opening.thenAccept(open -> open.connection().addListener(listener)));
     }
     return connection;
   }
 
-  private void drop(
-      @Nullable CompletableFuture<StatefulRedisConnection<byte[], byte[]>> connection) {
+  private Wire open() {
+    try {
+      var connection = connector.get();
+      lastReply = System.nanoTime();
+      return connection;
+    } finally {
+      WARM.set(true);
+    }
+  }
+
+  private void drop(@Nullable CompletableFuture<Wire> connection) {
     synchronized (this) {
-      if (connection == null || !connection.equals(current)) {
+      if (connection == null || connection != current) {
         return;
       }
       current = null;
     }
-    Futures.detach(connection.thenCompose(StatefulRedisConnection::closeAsync));
+    // Failed first, since Lettuce would hand a cluster node's commands to another node.
+    var lost = new IOException("the connection was closed");
+    if (connection.isDone() && !connection.isCompletedExceptionally()) {
+      underWay.stream()
+          .filter(sent -> sent.connection == connection)
+          .forEach(sent -> sent.completeExceptionally(lost));
+      threads.finishBeforeClose(connection.join().closer().get());
+    } else {
+      Futures.detach(connection.thenCompose(wire -> wire.closer().get()));
+    }
   }
 
   /** Fails the commands under way, so that the next one connects again. */
@@ -162,7 +196,9 @@ final class Link {
   }
 
   private static final class Sent extends AsyncCommand<byte[], byte[], Object> {
+    final long began = System.nanoTime();
     volatile Timeout alarm;
+    CompletableFuture<Wire> connection;
 
     Sent(Command command) {
       super(new io.lettuce.core.protocol.Command<>(command.name, new AnyOutput(), command.args));

@@ -2,7 +2,6 @@ package cacheshield;
 
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
-import io.lettuce.core.api.StatefulRedisConnection;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Supplier;
@@ -22,7 +21,7 @@ final class Node {
   final String name;
   private final Settings settings;
   private final Threads threads;
-  private final Supplier<StatefulRedisConnection<byte[], byte[]>> connector;
+  private final Supplier<Wire> connector;
   private final Link link;
   private final Breaker breaker;
   private volatile Inbox inbox;
@@ -30,12 +29,7 @@ final class Node {
   private boolean inboxFails;
   private boolean closed;
 
-  Node(
-      String host,
-      String name,
-      Supplier<StatefulRedisConnection<byte[], byte[]>> connector,
-      Settings settings,
-      Threads threads) {
+  Node(String host, String name, Supplier<Wire> connector, Settings settings, Threads threads) {
     this.host = host;
     this.name = name;
     this.settings = settings;

@@ -238,6 +238,10 @@ final class Reading<V> implements Ticket.Owner {
       call.finish();
     } else if (call.timeLeft() <= 0) {
       throw call.tooLate(isBusy);
+    } else if (!pauses.isEmpty()) {
+      // These keys are about to be decided, and can join the same load.
+      hint = 0;
+      readAgain();
     } else if (!granted.isEmpty()) {
       stopWaiting();
       new Loading<>(call)

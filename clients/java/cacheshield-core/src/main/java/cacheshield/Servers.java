@@ -5,11 +5,8 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
-import io.lettuce.core.RedisURI;
-import io.lettuce.core.api.StatefulRedisConnection;
 import io.lettuce.core.cluster.RedisClusterClient;
 import io.lettuce.core.cluster.SlotHash;
-import io.lettuce.core.codec.ByteArrayCodec;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -35,9 +32,7 @@ final class Servers {
   private final Threads threads;
   private final Node first;
   private final Map<String, Node> nodes = new ConcurrentHashMap<>();
-  private final @Nullable RedisClusterClient cluster;
-  private final @Nullable RedisClient nodeClient;
-  private volatile @Nullable RedisURI template;
+  private final @Nullable ClusterWires cluster;
   private volatile Node @Nullable [] slots;
   private @Nullable CompletableFuture<Void> discovery;
   private long nextRefresh = System.nanoTime();
@@ -46,35 +41,12 @@ final class Servers {
     this.settings = settings;
     this.threads = threads;
     if (client instanceof RedisClusterClient clusterClient) {
-      cluster = clusterClient;
-      nodeClient = RedisClient.create(client.getResources());
-      nodeClient.setOptions(client.getOptions());
-      first = new Node("", "Redis Cluster", this::connectToAnyNode, settings, threads);
+      cluster = new ClusterWires(clusterClient);
+      first = new Node("", "Redis Cluster", cluster::openAny, settings, threads);
     } else {
       cluster = null;
-      nodeClient = null;
-      first =
-          new Node(
-              "",
-              "Redis",
-              () -> ((RedisClient) client).connect(ByteArrayCodec.INSTANCE),
-              settings,
-              threads);
+      first = new Node("", "Redis", () -> Wire.open((RedisClient) client), settings, threads);
     }
-  }
-
-  private StatefulRedisConnection<byte[], byte[]> connectToAnyNode() {
-    RuntimeException failure = new IllegalStateException("the client knows no node");
-    for (var node : cluster.getPartitions()) {
-      try {
-        // Lettuce has given each node's URI the client's credentials and TLS settings.
-        template = node.getUri();
-        return nodeClient.connect(ByteArrayCodec.INSTANCE, node.getUri());
-      } catch (RuntimeException e) {
-        failure = e;
-      }
-    }
-    throw failure;
   }
 
   boolean isCluster() {
@@ -94,19 +66,16 @@ final class Servers {
 
   /** The node at an address that {@code teller} gave. No host means the teller's own. */
   Node node(String host, long port, Node teller) {
-    String known =
-        !host.isEmpty() ? host : teller.host.isEmpty() ? template.getHost() : teller.host;
+    String known = !host.isEmpty() ? host : teller.host.isEmpty() ? cluster.anyHost() : teller.host;
     return nodes.computeIfAbsent(
         known + ":" + port,
-        address -> {
-          RedisURI uri = RedisURI.builder(template).withHost(known).withPort((int) port).build();
-          return new Node(
-              known,
-              "Redis at " + address,
-              () -> nodeClient.connect(ByteArrayCodec.INSTANCE, uri),
-              settings,
-              threads);
-        });
+        address ->
+            new Node(
+                known,
+                "Redis at " + address,
+                () -> cluster.open(known, (int) port),
+                settings,
+                threads));
   }
 
   CompletableFuture<Set<Node>> primaries() {
@@ -218,10 +187,15 @@ final class Servers {
   }
 
   void close() {
+    if (cluster == null) {
+      closeNodes();
+    } else {
+      threads.finishBeforeClose(cluster.close(this::closeNodes));
+    }
+  }
+
+  private void closeNodes() {
     first.close();
     nodes.values().forEach(Node::close);
-    if (nodeClient != null) {
-      Futures.detach(nodeClient.shutdownAsync());
-    }
   }
 }

@@ -3,7 +3,9 @@ package cacheshield;
 import io.netty.util.HashedWheelTimer;
 import io.netty.util.Timeout;
 import io.netty.util.concurrent.DefaultThreadFactory;
+import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -29,6 +31,8 @@ final class Threads {
       new HashedWheelTimer(
           new DefaultThreadFactory("cacheshield-timer", true), 20, TimeUnit.MILLISECONDS);
 
+  private final Queue<CompletableFuture<?>> closing = new ConcurrentLinkedQueue<>();
+
   /** Runs a quick task later, or throws {@link IllegalStateException} if the shield is closed. */
   Timeout after(long nanos, Runnable task) {
     return timer.newTimeout(timeout -> task.run(), nanos, TimeUnit.NANOSECONDS);
@@ -40,8 +44,20 @@ final class Threads {
     return slept;
   }
 
+  /**
+   * Has {@link #close} wait for a connection to close, so that the client doesn't close it again.
+   */
+  void finishBeforeClose(CompletableFuture<?> future) {
+    closing.add(future);
+    Futures.then(future, (value, error) -> closing.removeIf(CompletableFuture::isDone));
+  }
+
   /** Runs the timers that are left, so that no call waits for ever. */
   void close() {
+    CompletableFuture.allOf(closing.toArray(CompletableFuture<?>[]::new))
+        .exceptionally(error -> null)
+        .completeOnTimeout(null, 2, TimeUnit.SECONDS)
+        .join();
     blocking.shutdownNow();
     for (Timeout timeout : timer.stop()) {
       try {
