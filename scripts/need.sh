@@ -81,6 +81,12 @@ for tool; do
       has_linters || { has rustup && rustup component add rustfmt clippy; } ||
         fail "rustfmt and Clippy are missing. Install them from where your Rust came from."
       ;;
+    rust-std-x86_64 | rust-std-aarch64)
+      target=${tool#rust-std-}-unknown-linux-gnu
+      [[ -d $(rustc --print target-libdir --target "$target") ]] || { has rustup && rustup target add "$target"; } ||
+        fail "Rust's library for $target is missing. Get Rust through rustup, or leave that processor out of ARCHES."
+      ;;
+    rust-std-*) fail "unknown processor '${tool#rust-std-}': give x86_64 or aarch64" ;;
     cc)
       wanted="a C compiler"
       has cc || apt_install gcc libc6-dev
@@ -102,6 +108,9 @@ for tool; do
       ;;
     postgres) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql ;;
     redis-cli) has redis-cli || apt_install redis-tools ;;
+    binutils) has readelf || apt_install binutils ;;
+    qemu) has qemu-aarch64 || apt_install qemu-user ;;
+    debian-keys) [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || apt_install debian-archive-keyring ;;
     # Any other word is a program in a package of the same name.
     *) has "$tool" || apt_install "$tool" ;;
   esac

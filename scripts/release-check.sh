@@ -1,29 +1,32 @@
 #!/usr/bin/env bash
-# Gets the module in each way that a user can, away from this checkout, then loads each copy into a stock
-# server with the example configuration, and replays the README's transcripts against it.
-#
-#   scripts/release-check.sh dist/cacheshield-0.1.0-linux-x86_64.tar.gz
+# Packages a fresh clone of the last commit for this machine's processor, then gets the module from the tarball
+# and from the .deb as a user would, and tries each copy in $CACHESHIELD_SERVER.
+# The .deb is laid out by `make install`, so this covers that too.
 set -euo pipefail
-tarball=$(realpath "$1")
 cd "$(dirname "$0")/.."
 away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT
 
-try_module() {
-  local tests=(transcripts::the_readme_is_true example_config::the_example_boots_with_the_defaults)
-  CACHESHIELD_MODULE=$1 cargo test --locked --quiet --test cache -- --exact "${tests[@]}" | tee "$away/results"
-  # A name that matched no test would pass too.
-  grep -q " ${#tests[@]} passed" "$away/results"
-}
+echo "== The last commit, cloned and packaged"
+git clone --quiet "file://$PWD" "$away/clone"
+env -u CARGO_TARGET_DIR -u MAKEFLAGS make --no-print-directory -C "$away/clone" package ARCHES="$(uname -m)"
+mv "$away/clone/dist" "$away"
+rm -rf "$away/clone"
+(cd "$away/dist" && sha256sum --check ./*.sha256)
 
 echo "== The tarball"
-(cd "${tarball%/*}" && sha256sum --check "$tarball.sha256")
-tar --extract --file "$tarball" --directory "$away"
-try_module "$away/$(basename "$tarball" .tar.gz)/libcacheshield.so"
+tar --extract --file "$away"/dist/*.tar.gz --directory "$away"
+scripts/try-module.sh "$away"/cacheshield-*/libcacheshield.so
 
-echo "== The last commit, cloned, built and installed"
-git clone --quiet "file://$PWD" "$away/clone"
-env -u CARGO_TARGET_DIR -u MAKEFLAGS make --no-print-directory -C "$away/clone" install DESTDIR="$away/root" PREFIX=/opt/cs
-rm -rf "$away/clone"
-installed=$(sed -n 's/^loadmodule //p' "$away/root/opt/cs/share/doc/cacheshield/redis.conf.example")
-try_module "$away/root$installed"
+echo "== The .deb, in an empty root"
+root=$away/root
+mkdir -p "$root/var/lib/dpkg"
+# Container images tell dpkg to leave documentation out, and the example configuration is among it.
+dpkg=(dpkg --root="$root" --log=/dev/null --force-not-root --force-bad-path --ignore-depends=libc6 --path-include='*')
+"${dpkg[@]}" --install "$away"/dist/*.deb
+scripts/try-module.sh "$root$(sed -n 's/^loadmodule //p' "$root/usr/share/doc/cacheshield/redis.conf.example")"
+"${dpkg[@]}" --remove cacheshield
+if find "$root" -path "$root/*cacheshield*" | grep .; then
+  echo "error: removing the package left those files" >&2
+  exit 1
+fi

@@ -27,16 +27,13 @@ from_system() {
 }
 
 from_conda() {
-  local prefix=$cache/$1 package=$2 version=$3 conda
+  local prefix=$cache/$1 package=$2 version=$3
   server=$prefix/bin/$package
   [[ $("$server" --version 2>/dev/null) == *"v=$version "* ]] && return
-  conda=$(command -v micromamba || command -v mamba || command -v conda) ||
-    fail "$package $version comes from conda-forge, which needs micromamba, mamba or conda on the PATH." \
-      "Install one of those, or choose the servers yourself:" \
+  "$(dirname "$0")/conda.sh" "$prefix" "$package=$version" ||
+    fail "$package $version could not be installed. You can choose the servers yourself:" \
       "  make test SERVERS=system" \
       "  make test SERVERS='system /path/to/valkey-server'"
-  echo "Installing $package $version into $prefix" >&2
-  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package=$version" >&2
 }
 
 case ${1:-} in
