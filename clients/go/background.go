@@ -21,9 +21,8 @@ func (c *call) reloadBehind(entries []*entry, patience time.Duration) {
 		behind.entries = append(behind.entries, new(*e))
 		e.token = ""
 	}
-	deadline, _ := c.ctx.Deadline()
-	isShort := deadline.Sub(c.began) < defaultTimeout
-	behind.ctx, behind.cancel = context.WithTimeout(context.WithoutCancel(c.ctx), max(c.remaining(), defaultTimeout))
+	isShort := c.timed.deadline.Sub(c.began) < defaultTimeout
+	behind.begin(context.WithoutCancel(c.ctx), time.Now().Add(max(c.remaining(), defaultTimeout)))
 	// A load stops counting at its deadline, since it may never end.
 	context.AfterFunc(behind.ctx, func() { <-c.s.reloads })
 

@@ -17,7 +17,6 @@ type call struct {
 	options
 	s       *Shield
 	ctx     context.Context
-	cancel  context.CancelFunc
 	began   time.Time
 	entries []*entry
 	loader  loader
@@ -26,6 +25,11 @@ type call struct {
 	outer   *frame // The loader that the call was made in.
 	place   *frame // The loader whose place under the limit it uses.
 	mail    mailbox
+
+	// A call for one key keeps these here, to spare a hit their allocation.
+	timed    lazyDeadline
+	only     entry
+	onlyList [1]*entry
 
 	batch, refreshing bool
 	oneLoad           string // The id under which a batch's grants take one place.
@@ -61,17 +65,27 @@ func newCall[T any](ctx context.Context, s *Shield, keys []string, opts []Option
 	if c.outer != nil || s.bridge {
 		c.fresh, c.background = true, false
 	}
-	c.entries = make([]*entry, len(keys))
-	for i, key := range keys {
-		c.entries[i] = &entry{key: key}
-	}
-	if _, bounded := ctx.Deadline(); bounded && c.timeout == 0 {
-		c.ctx, c.cancel = ctx, func() {}
+	if len(keys) == 1 {
+		c.only.key, c.onlyList[0] = keys[0], &c.only
+		c.entries = c.onlyList[:]
 	} else {
-		c.ctx, c.cancel = context.WithDeadline(ctx, c.began.Add(cmp.Or(c.timeout, defaultTimeout)))
+		for _, key := range keys {
+			c.entries = append(c.entries, &entry{key: key})
+		}
 	}
+	deadline := c.began.Add(cmp.Or(c.timeout, defaultTimeout))
+	if own, bounded := ctx.Deadline(); bounded && (c.timeout == 0 || own.Before(deadline)) {
+		deadline = own
+	}
+	c.begin(ctx, deadline)
 	return c, nil
 }
+
+func (c *call) begin(ctx context.Context, deadline time.Time) {
+	c.timed.Context, c.timed.deadline, c.ctx = ctx, deadline, &c.timed
+}
+
+func (c *call) cancel() { c.timed.cancel() }
 
 func newLoadingCall[T any](ctx context.Context, s *Shield, keys []string, load loader, opts []Option) (*call, error) {
 	c, err := newCall[T](ctx, s, keys, opts)
@@ -79,7 +93,6 @@ func newLoadingCall[T any](ctx context.Context, s *Shield, keys []string, load l
 		return nil, err
 	}
 	if err := cmp.Or(given("the loader", load != nil), c.needTTL(), c.outer.refuse(s, keys)); err != nil {
-		c.cancel()
 		return nil, err
 	}
 	c.loader, c.place = load, c.outer.holding(c.limit)
@@ -94,8 +107,7 @@ func (c *call) needTTL() error {
 }
 
 func (c *call) remaining() time.Duration {
-	deadline, _ := c.ctx.Deadline()
-	return time.Until(deadline)
+	return time.Until(c.timed.deadline)
 }
 
 func (c *call) lacking() []*entry {

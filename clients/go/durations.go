@@ -20,7 +20,8 @@ func wire(d time.Duration) string {
 	if d == Forever {
 		return "FOREVER"
 	}
-	return strconv.FormatInt((d+time.Millisecond-1).Milliseconds(), 10) + "ms"
+	digits := strconv.AppendInt(make([]byte, 0, 24), (d + time.Millisecond - 1).Milliseconds(), 10)
+	return string(append(digits, "ms"...))
 }
 
 func within(name string, d, least, most time.Duration) error {

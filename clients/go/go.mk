@@ -28,7 +28,7 @@ test-go: build venv go-worker ## Test the Go package (SERVER=system, ARGS for py
 	@scripts/need.sh git
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' CACHESHIELD_DRIVERS=go $(PYTHON) -m pytest clients/tests --quiet $(PARALLEL) $(ARGS)
 
-test-languages: build venv node-package go-worker java-worker ## Test Python, Node, Go and Java against each other
+test-languages: build venv node-package go-worker target/java/worker.args ## Test Python, Node, Go and Java against each other
 	@$(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' CACHESHIELD_DRIVERS='threads ioredis go java' $(PYTHON) -m pytest \
 		clients/tests/test_languages.py --quiet
 

@@ -17,7 +17,7 @@ const longestBlock = 2 * time.Second
 // leases. It is opened at most once: its successor has a new id, so no read can wait on a lost one.
 type inbox struct {
 	node    *node
-	id      string
+	id      any           // A string, boxed once for all the reads that name it.
 	settled chan struct{} // Closed when it has opened, or failed to.
 
 	mu       sync.Mutex

@@ -81,6 +81,8 @@ func (c *call) invoke(entries []*entry, kind EventKind) (results []result, err e
 	if kind == EventLoad {
 		limit = c.limit
 	}
+	// The loader's context must end with the call, so its timer has to be running.
+	c.ctx.Done()
 	f := c.newFrame(keys, limit)
 	c.s.reportAll(kind, entries, nil)
 	err = errPanicked

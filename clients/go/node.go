@@ -23,6 +23,8 @@ type node struct {
 	source  *redis.Client // The client that the next is a view of. The lock of servers guards it.
 	client  atomic.Pointer[redis.Client]
 	retired atomic.Bool // The cluster client has closed source.
+	window  atomic.Pointer[window]
+	turns   chan struct{} // Holds a token for each round trip, and is as large as the pool.
 
 	inbox     atomic.Pointer[inbox]
 	inboxRest atomic.Pointer[time.Time] // Since its last failure to open, when the inbox may be tried again.
@@ -38,6 +40,9 @@ func newNode(s *servers, addr string) *node {
 func (n *node) use(view *redis.Client) {
 	options := view.Options()
 	options.ContextTimeoutEnabled, options.MaxRetries = true, 1
+	if n.turns == nil {
+		n.turns = make(chan struct{}, options.PoolSize)
+	}
 	n.client.Store(view)
 	n.retired.Store(false)
 }
@@ -66,6 +71,9 @@ func (n *node) send(ctx context.Context, how manner, requests []*request) {
 	}
 	for chunk := range slices.Chunk(requests, commandsPerPipeline) {
 		if outage == nil {
+			outage = n.awaitTurn(ctx, how)
+		}
+		if outage == nil {
 			outage = n.exchange(ctx, how, chunk)
 			continue
 		}
@@ -75,8 +83,30 @@ func (n *node) send(ctx context.Context, how manner, requests []*request) {
 	}
 }
 
-// exchange makes one round trip, and returns its error if the primary didn't serve it.
+// awaitTurn queues a command before its timeout starts, so that a backlog in this process doesn't pass for an outage.
+func (n *node) awaitTurn(ctx context.Context, how manner) error {
+	select {
+	case n.turns <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case n.turns <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if how == usual {
+		if err := n.admit(); err != nil {
+			<-n.turns
+			return err
+		}
+	}
+	return nil
+}
+
+// exchange uses its turn for one round trip, and returns the error if the primary didn't serve it.
 func (n *node) exchange(ctx context.Context, how manner, requests []*request) (outage error) {
+	defer func() { <-n.turns }()
 	for _, r := range requests {
 		if r.build != nil {
 			r.args = r.build(n)
@@ -85,7 +115,7 @@ func (n *node) exchange(ctx context.Context, how manner, requests []*request) (o
 	began := time.Now()
 	var cause error
 	for range mostBacklogWaits {
-		// A command that only queued for this process's pool, while others were answered, is sent again.
+		// A command that only queued behind the application's own, while others were answered, is sent again.
 		if cause = n.roundTrip(ctx, requests); !isTimeout(cause) || ended(ctx) != nil || !n.isAnswering() {
 			break
 		}
@@ -107,8 +137,7 @@ func (n *node) exchange(ctx context.Context, how manner, requests []*request) (o
 
 // roundTrip records the raw outcomes, and returns the first that shows an outage.
 func (n *node) roundTrip(ctx context.Context, requests []*request) (cause error) {
-	ctx, cancel := context.WithTimeout(ctx, n.redisTimeout)
-	defer cancel()
+	ctx = n.bound(ctx)
 	record := func(r *request, cmd *redis.Cmd, whole error) {
 		if r.reply, r.err = cmd.Result(); errors.Is(r.err, redis.Nil) {
 			r.err = nil

@@ -174,7 +174,7 @@ func (c *call) readArgs(n *node, group []*entry) []any {
 		// An early refresh is granted only to an open inbox, and a hit never asks for one.
 		n.openInbox(c.ctx)
 	}
-	args, key := make([]any, 0, 8+len(group)), c.s.prefix+group[0].key
+	args, key := make([]any, 0, 7+len(group)), c.s.prefix+group[0].key
 	switch {
 	case len(group) > 1:
 		args = append(args, "CACHE.MGETLOCK", len(group))

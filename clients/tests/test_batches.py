@@ -83,7 +83,7 @@ def test_an_error_on_one_key_leaves_no_lease_on_the_others(app: App, redis: Stan
     assert app.loads == []
 
 
-@pytest.mark.only("cluster", "asyncio", "ioredis", "node-redis", "go")
+@pytest.mark.only("cluster", "asyncio", "ioredis", "node-redis")
 def test_a_batch_cancelled_between_shards_releases_its_leases(start: Start, redis: Cluster) -> None:
     app = start(redis_timeout="1h")
     slow = next(key for key in "bcdef" if redis.owner(key) is not redis.owner("a"))

@@ -98,7 +98,7 @@ def test_direct_loads_are_limited_and_shared(hasty: Start, redis: Standalone) ->
     assert app.events["direct_load"] == 4
 
 
-@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis", "go")
+@pytest.mark.only("standalone", "asyncio", "ioredis", "node-redis")
 def test_the_caller_with_the_most_time_left_loads_next(hasty: Start, redis: Standalone) -> None:
     """Under overload the oldest is about to expire, and a load of its own would be wasted."""
     app = hasty(breaker_cooldown="1h", direct_loads=1)

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	hitRounds, hitsPerRound = 200, 200
+	hitRounds, hitsPerRound = 1000, 50
 	herdRounds              = 7
 	processes               = 4
 	coldKeys, callersPerKey = 100, 2
