@@ -114,3 +114,25 @@ def test_the_bridge_leaves_only_what_get_can_read(start: Start, redis: Standalon
     assert bridge.set("k", 5, tags=["x"]).value is None
     assert bridge.invalidate("entry", stale="1h", hold="1m").value is True
     assert (redis("KEYS", "*"), bridge.peek("k").value) == ([], MISS)
+
+
+def test_a_policy_that_has_been_hitting_still_sees_every_change(
+    hasty: Start, redis: Standalone
+) -> None:
+    """Its reads take a shorter path."""
+    app = hasty()
+
+    def after_hits(*change: object) -> object:
+        redis("SET", "k", '"old"')
+        assert [app.get("k").value for _ in range(3)] == ["old"] * 3
+        redis(*change)
+        return app.get("k", returns="new").value
+
+    assert after_hits("CACHE.SETNULL", "k") is None
+    assert after_hits("DEL", "k") == "new"
+    assert after_hits("CACHE.INVALIDATE", "k", "STALE", "1h") == "new"
+    assert after_hits("SET", "k", "{broken") == "new"
+    assert (redis.stat("grants"), redis.stat("fills"), app.get("k").value) == (3, 3, "new")
+    with redis.owner("k").frozen():
+        assert app.get("k", returns="direct").value == "direct"
+    assert app.events["redis_error"] == 1

@@ -27,7 +27,9 @@ final class BackgroundLoads {
     boolean isShort = caller.policy.timeout.compareTo(LEAST_TIMEOUT) < 0;
     Duration timeout = isShort ? LEAST_TIMEOUT : caller.policy.timeout;
     List<Key> keys = tickets.stream().map(ticket -> ticket.key).toList();
-    var call = new Call<>(engine, keys, caller.policy, caller.source, true, null, timeout);
+    var call =
+        new Call<>(
+            engine, keys, caller.policy, caller.source, true, null, System.nanoTime(), timeout);
     var done = new CompletableFuture<Void>();
     Futures.then(
         done,

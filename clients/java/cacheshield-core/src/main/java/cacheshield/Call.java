@@ -40,7 +40,7 @@ final class Call<V> {
   final List<Key> keys;
   final boolean isRefresh;
   final @Nullable Scope outer;
-  final long began = System.nanoTime();
+  final long began;
   final long deadline;
   final Map<Key, @Nullable V> values = new HashMap<>();
 
@@ -69,7 +69,9 @@ final class Call<V> {
       Source<V> source,
       boolean isRefresh,
       @Nullable Scope outer,
+      long began,
       Duration timeout) {
+    this.began = began;
     this.engine = engine;
     this.keys = keys;
     this.policy = policy;
@@ -228,7 +230,7 @@ final class Call<V> {
                     tickets.forEach(
                         ticket ->
                             engine
-                                .cached(ticket, policy, began)
+                                .cached(ticket.key, ticket.reply, policy, began)
                                 .ifPresent(old -> values.put(ticket.key, old.value())));
                   } finally {
                     conclude(error);

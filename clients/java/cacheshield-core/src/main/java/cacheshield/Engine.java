@@ -42,8 +42,14 @@ final class Engine {
   }
 
   <V> Call<V> call(List<Key> keys, Policy<V> policy, Source<V> source, boolean isRefresh) {
+    return call(keys, policy, source, isRefresh, System.nanoTime());
+  }
+
+  <V> Call<V> call(
+      List<Key> keys, Policy<V> policy, Source<V> source, boolean isRefresh, long began) {
     Check.given("policy", policy).requireTtl();
-    return new Call<>(open(), keys, policy, source, isRefresh, Scope.current(), policy.timeout);
+    return new Call<>(
+        open(), keys, policy, source, isRefresh, Scope.current(), began, policy.timeout);
   }
 
   /** A loader never gets a stale value, which its own entry would keep for a whole ttl. */
@@ -66,21 +72,20 @@ final class Engine {
                   }
                   return reply.state == Reply.State.STALE && policy.isOnlyForErrors(reply.ms)
                       ? Optional.empty()
-                      : cached(tickets.get(0), policy, began);
+                      : cached(keys.get(0), reply, policy, began);
                 });
   }
 
-  <V> Optional<Cached<V>> cached(Ticket ticket, Policy<V> policy, long began) {
-    Reply reply = ticket.reply;
+  <V> Optional<Cached<V>> cached(Key key, Reply reply, Policy<V> policy, long began) {
     if (reply.value == null && reply.state != Reply.State.NULL) {
       return Optional.empty();
     }
     try {
       var cached = new Cached<>(reply.value == null ? null : policy.codec.decode(reply.value));
-      settings.report(policy, eventOf(reply), ticket.key, began, null);
+      settings.report(policy, eventOf(reply), key, began, null);
       return Optional.of(cached);
     } catch (RuntimeException e) {
-      settings.report(policy, Event.Type.UNREADABLE, ticket.key, began, e);
+      settings.report(policy, Event.Type.UNREADABLE, key, began, e);
       return Optional.empty();
     }
   }

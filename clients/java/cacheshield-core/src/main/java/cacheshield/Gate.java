@@ -7,7 +7,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 
 /** A semaphore that blocks no thread. The newest caller goes first, having the most time left. */
 final class Gate {
-  private final Deque<CompletableFuture<Void>> line = new ArrayDeque<>();
+  private final Deque<Pass> line = new ArrayDeque<>();
   private int free;
 
   Gate(int places) {
@@ -26,7 +26,7 @@ final class Gate {
       }
       if (granted.cancel(false)) {
         synchronized (Gate.this) {
-          line.removeLastOccurrence(granted);
+          line.removeLastOccurrence(this);
         }
       } else {
         release();
@@ -40,13 +40,13 @@ final class Gate {
       free--;
       pass.granted.complete(null);
     } else {
-      line.push(pass.granted);
+      line.push(pass);
     }
     return pass;
   }
 
   private void release() {
-    CompletableFuture<Void> next;
+    Pass next;
     do {
       synchronized (this) {
         next = line.poll();
@@ -55,6 +55,6 @@ final class Gate {
           return;
         }
       }
-    } while (!next.complete(null));
+    } while (!next.granted.complete(null));
   }
 }

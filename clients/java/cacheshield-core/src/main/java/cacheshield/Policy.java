@@ -43,6 +43,9 @@ public final class Policy<V> {
   final Predicate<? super Throwable> missing;
   final @Nullable Consumer<Event> listener;
 
+  /** Whether its last read was a hit. It only chooses how to read, so a race is harmless. */
+  boolean isHitting;
+
   private Policy(Builder<V> builder) {
     codec = builder.codec;
     ttl = builder.ttl;

@@ -71,6 +71,19 @@ final class Reading<V> implements Ticket.Owner {
     read(call.keys);
   }
 
+  /** Begins after a {@link Glance} that served nothing. */
+  void beginAfter(Reply glance) {
+    policy.isHitting = false;
+    if (call.timeLeft() <= 0) {
+      throw call.tooLate(false);
+    }
+    if (glance.error instanceof UnavailableException) {
+      engine.direct.load(call, call.keys, call::finish);
+    } else {
+      begin();
+    }
+  }
+
   private void enterOuter(Scope outer) {
     for (Key key : call.keys) {
       if (outer.isLoading(engine, key)) {
@@ -204,6 +217,9 @@ final class Reading<V> implements Ticket.Owner {
     }
     call.values.put(key, value);
     call.report(Engine.eventOf(reply), key, null);
+    if (!policy.isHitting && reply.state == Reply.State.HIT && waited.isEmpty()) {
+      policy.isHitting = true;
+    }
     if (reply.token != null) {
       reloads.add(ticket);
     }

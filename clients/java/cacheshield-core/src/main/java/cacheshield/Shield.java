@@ -74,7 +74,19 @@ public final class Shield implements AutoCloseable {
    */
   public <V, E extends Exception> @Nullable V getOrLoad(
       String key, Policy<V> policy, Loader<? extends V, E> loader) throws E {
-    return run(List.of(engine.settings.key(key)), policy, Source.of(loader), false).value();
+    long began = System.nanoTime();
+    Key named = engine.open().settings.key(key);
+    Source<V> source = Source.of(loader);
+    Check.given("policy", policy).requireTtl();
+    Reply glance = Glance.suits(engine, named, policy) ? Glance.read(engine, named, policy) : null;
+    Optional<Cached<V>> hit =
+        glance == null ? Optional.empty() : engine.cached(named, glance, policy, began);
+    if (hit.isPresent()) {
+      return hit.get().value();
+    }
+    Call<V> call = engine.call(List.of(named), policy, source, false, began);
+    var reading = new Reading<>(call);
+    return call.run(glance == null ? reading::begin : () -> reading.beginAfter(glance)).value();
   }
 
   /**

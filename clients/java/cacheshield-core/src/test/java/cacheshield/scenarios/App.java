@@ -17,7 +17,9 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /** A client and its shield. */
@@ -31,6 +33,7 @@ final class App {
   private final Options settings;
   private final AbstractRedisClient client;
   private final Shield shield;
+  private final Map<Object, Policy<Object>> policies = new ConcurrentHashMap<>();
 
   App(Map<String, Object> call) {
     id = call.get("app");
@@ -108,14 +111,17 @@ final class App {
     var own = new Options(Options.map(call.get("options")));
     Options options = settings.with(Options.map(call.get("options")));
     Object key = call.get("key");
+    // As an application does, it keeps its policies.
+    Supplier<Policy<Object>> policy =
+        () -> policies.computeIfAbsent(Options.map(call.get("options")), given -> options.policy());
     switch ((String) call.get("op")) {
       case "get_or_load" -> {
         return ASYNC
             ? await(
                 shield
                     .async()
-                    .getOrLoad((String) key, options.policy(), () -> Script.begin(call, null)))
-            : shield.getOrLoad((String) key, options.policy(), () -> Script.run(call, null));
+                    .getOrLoad((String) key, policy.get(), () -> Script.begin(call, null)))
+            : shield.getOrLoad((String) key, policy.get(), () -> Script.run(call, null));
       }
       case "get_many" -> {
         return ASYNC
@@ -124,29 +130,27 @@ final class App {
                     .async()
                     .getAll(
                         Options.strings(key),
-                        options.policy(),
+                        policy.get(),
                         keys -> Script.begin(call, keys).thenApply(App::batch)))
             : shield.getAll(
-                Options.strings(key), options.policy(), keys -> batch(Script.run(call, keys)));
+                Options.strings(key), policy.get(), keys -> batch(Script.run(call, keys)));
       }
       case "refresh" -> {
         return ASYNC
             ? await(
-                shield
-                    .async()
-                    .refresh((String) key, options.policy(), () -> Script.begin(call, null)))
-            : shield.refresh((String) key, options.policy(), () -> Script.run(call, null));
+                shield.async().refresh((String) key, policy.get(), () -> Script.begin(call, null)))
+            : shield.refresh((String) key, policy.get(), () -> Script.run(call, null));
       }
       case "trial" -> {
         return Trials.run((String) key, shield, client);
       }
       case "verify" -> shield.verify();
       case "crowd" -> {
-        return crowd(call, options.policy());
+        return crowd(call, policy.get());
       }
       case "get" -> {
         return shield
-            .getIfPresent((String) key, options.policy())
+            .getIfPresent((String) key, policy.get())
             .orElse(new Cached<>("a miss"))
             .value();
       }
@@ -159,11 +163,11 @@ final class App {
       case "rebuild_filter" -> {
         return shield.rebuildFilter(own.filter((String) key), () -> scan(call));
       }
-      case "set" -> shield.put((String) key, call.get("value"), options.policy());
+      case "set" -> shield.put((String) key, call.get("value"), policy.get());
       case "invalidate_tags" -> shield.invalidateTags(Options.strings(key), own.invalidation());
       case "add_to_filter" -> shield.addToFilter((String) key, (List<?>) call.get("items"));
       case "keep_filter" -> shield.keepFilter(own.filter((String) key), () -> scan(call));
-      case "walk_pages" -> walkPages(options.policy());
+      case "walk_pages" -> walkPages(policy.get());
       case "close" -> close();
       default -> throw new UnsupportedOperationException(call.get("op").toString());
     }
