@@ -36,7 +36,13 @@ fn work_on(entry: Entry, expires: Instant) {
     let changes = [
         cache.read(&visit, look, &read, Caller { client: 1, can_block: true }).change,
         cache.invalidate(&visit, &Invalidate { stale: second, hold: second }).change,
-        cache.fill(&visit, &Fill { loaded, jitter: None, token: None, tags: TagList::default(), if_missing: false }, 0).change,
+        cache
+            .fill(
+                &visit,
+                &Fill { loaded, jitter: None, token: None, tags: TagList::default(), if_missing: false },
+                0,
+            )
+            .change,
     ];
     for change in changes.into_iter().flatten() {
         if let Write::Entry { header, expires, .. } = change.write {
@@ -53,7 +59,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             work_on(entry, expires);
         }
         if let Some(record) = codec::decode_invalidation(input) {
-            assert_eq!(codec::decode_invalidation(&codec::encode_invalidation(&record)).as_ref(), Some(&record));
+            assert_eq!(
+                codec::decode_invalidation(&codec::encode_invalidation(&record)).as_ref(),
+                Some(&record)
+            );
             new_cache().invalidate_tags(&record, NOW);
         }
     });
