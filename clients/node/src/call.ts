@@ -75,6 +75,7 @@ export const DOWN = replyOf("down");
 /** Every token that a call receives is in `grants` until it is filled with or released. */
 export class Call {
   readonly began = tick();
+  readonly started = performance.now();
   deadline: number;
   /** The loader that made this call. */
   outer: Load | undefined;
@@ -98,10 +99,7 @@ export class Call {
     const outer = current.getStore();
     // Work that a loader started keeps the loader's context after the load has ended.
     this.outer = outer?.running ? outer : undefined;
-    this.deadline = Math.min(
-      performance.now() + policy.timeout,
-      this.outer?.call.deadline ?? Infinity,
-    );
+    this.deadline = Math.min(this.started + policy.timeout, this.outer?.call.deadline ?? Infinity);
     // The outer load's result is stored as fresh, so it must not be built from a stale value.
     this.fresh = policy.fresh || this.outer !== undefined;
     const { limit } = policy;

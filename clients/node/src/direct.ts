@@ -82,7 +82,7 @@ export class DirectLoads {
     if (!(await places.take(call.remaining(), call.signal))) throw call.expired(keys[0], true);
     // Callers that found Redis down together have arrived by now, and can share this load.
     await new Promise(setImmediate);
-    const run = new Run(call, keys, false, this.config);
+    const run = new Run(call, keys, "direct", this.config);
     const free = () => places.release();
     within(run.loaded, call.remaining(), undefined, false).then(free, free);
     return run;

@@ -18,7 +18,7 @@ export {
   ShieldTimeoutError,
   UnavailableError,
 } from "./errors.js";
-export type { Logger, ShieldEvent } from "./events.js";
+export type { Activity, EndEvent, Logger, Observation, Observer, ShieldEvent } from "./events.js";
 export type { Items, KeepOptions, RebuildOptions } from "./filters.js";
 export type { RedisClient } from "./link.js";
 export type {

@@ -16,10 +16,10 @@ export class Loading {
     private readonly config: Config,
   ) {}
 
-  /** Loads and fills keys whose grants the call holds. */
+  /** Loads and fills keys whose grants the call holds. Only a background load has a `wrap`. */
   async load(call: Call, keys: Keys, wrap?: Wrapper): Promise<Values> {
     call.signal?.throwIfAborted();
-    const run = new Run(call, keys, true, this.config, wrap);
+    const run = new Run(call, keys, wrap ? "background" : "foreground", this.config, wrap);
     let loaded: Loaded;
     try {
       loaded = await run.result();

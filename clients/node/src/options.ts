@@ -2,7 +2,7 @@
 
 import type { Codec } from "./codec.js";
 import type { Duration, Forever } from "./durations.js";
-import type { Logger, ShieldEvent } from "./events.js";
+import type { EndEvent, Logger, Observer, ShieldEvent } from "./events.js";
 
 export type Item = string | number | bigint | Buffer;
 
@@ -126,6 +126,10 @@ export interface Settings extends Omit<Options, "signal"> {
   /** Called in the caller's context when a background load starts. Its result runs that load. */
   aroundBackground?: () => Around;
   onEvent?: (event: ShieldEvent) => void;
+  /** Told when each load and wait is over, and how long it took. */
+  onEnd?: (event: EndEvent) => void;
+  /** Makes spans and metrics, as `OpenTelemetry` from `cacheshield/opentelemetry` does. */
+  observer?: Observer;
   /** Where outages, and failures that no caller sees, are logged. `console` by default. */
   logger?: Logger;
 }

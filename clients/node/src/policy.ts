@@ -130,6 +130,8 @@ export function configOf(settings: Settings) {
     localDecoded = false,
     aroundBackground,
     onEvent,
+    onEnd,
+    observer,
     logger = console,
     ...defaults
   } = settings;
@@ -137,6 +139,9 @@ export function configOf(settings: Settings) {
   policyOf({}, defaults);
   if (typeof prefix !== "string") throw mustBe("prefix", "a string", prefix);
   if (typeof logger?.warn !== "function") throw mustBe("logger", "an object with warn()", logger);
+  if (observer != null && [observer.event, observer.begin].some((f) => typeof f !== "function")) {
+    throw mustBe("observer", "an object with event() and begin()", observer);
+  }
   if (flag("localDecoded", localDecoded) && localSize === 0) {
     throw new TypeError("localDecoded needs localSize, which turns the local tier on");
   }
@@ -158,7 +163,10 @@ export function configOf(settings: Settings) {
     localTtl: milliseconds("localTtl", localTtl, 1),
     localDecoded,
     aroundBackground: callback("aroundBackground", aroundBackground),
-    report: reporter(callback("onEvent", onEvent), log),
+    report: reporter(callback("onEvent", onEvent), observer, log),
+    reports: Boolean(onEvent || observer),
+    onEnd: callback("onEnd", onEnd),
+    observer,
     log,
     logOnce: onceTo(log),
     defaults,

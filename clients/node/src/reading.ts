@@ -14,6 +14,7 @@ import type { Pending } from "./pending/queue.js";
 import type { Config, Policy } from "./policy.js";
 import type { Values } from "./run.js";
 import { Store } from "./store.js";
+import { WaitTimer } from "./timers.js";
 import { LATE, within } from "./timing.js";
 
 const UNREADABLE = Symbol("unreadable");
@@ -37,24 +38,28 @@ class Round {
   readonly direct: string[] = [];
   /** To be read again at once. */
   readonly again: string[] = [];
+  /** Made on demand, since a hit has none. */
+  waiting: Set<string> | undefined;
+
+  failure(): Error | undefined {
+    const [first] = this.failed.values();
+    return first?.();
+  }
 }
 
 /** The keys that a call waits for. Those that got a hint are read again when the first is due. */
 class Waits {
-  readonly #begun = new Set<string>();
   readonly hinted: string[] = [];
   due = Infinity;
   /** Whether the latest hint was for a full limit. */
   busy = false;
 
-  /** True the first time for each key. */
-  add(key: string, { state, ms }: Reply): boolean {
+  add(key: string, { state, ms }: Reply): void {
     if (state !== "pending") {
       this.hinted.push(key);
       this.due = Math.min(this.due, performance.now() + ms);
       this.busy = state === "busy";
     }
-    return this.#begun.size < this.#begun.add(key).size;
   }
 
   takeDue(): string[] {
@@ -97,7 +102,7 @@ export class Reading {
     if (reply.state === "hit" && !reply.token) {
       try {
         const value = call.decode(reply.data);
-        this.config.report("hit", key);
+        if (this.config.reports) this.config.report("hit", key, undefined, call.started);
         return value;
       } catch {
         // The loop deals with a value that can't be read.
@@ -147,7 +152,7 @@ export class Reading {
     if (!isServed(reply) || call.isTooOld(reply)) return undefined;
     const value = this.#decode(call, key, reply);
     if (value === UNREADABLE) return undefined;
-    this.config.report(reply.state, key);
+    this.config.report(reply.state, key, undefined, call.started);
     return value;
   }
 
@@ -174,10 +179,13 @@ export class Reading {
     const keys = [...replies.keys(), ...unread];
     const wanted = values.size + keys.length;
     const [discarded, waits] = [new Set<string>(), new Waits()];
+    let timer: WaitTimer | undefined;
     try {
       for (;;) {
         if (isSome(unread)) await this.#read(call, unread, replies);
         const round = this.#sort(call, replies, values, waits);
+        if (round.waiting) timer ??= new WaitTimer(this.config, call);
+        timer?.note(replies.keys(), round.waiting ?? new Set(), round.failure());
         if (round.unreadable.size > 0) await this.#discard(call, round, discarded);
         await this.#act(call, round, values);
         if (values.size === wanted) return values;
@@ -187,12 +195,17 @@ export class Reading {
         replies = delivered;
         unread = call.remaining() ? [...round.again, ...waits.takeDue()] : round.again;
       }
+    } catch (error) {
+      timer?.fail(error);
+      throw error;
     } finally {
       this.store.withdraw(call);
       if (call.grants.size > 0) await this.store.release(call);
     }
     const left = keys.filter((key) => !values.has(key)) as Keys;
-    await this.#fallBack(call, left, call.expired(left[0], waits.busy), values);
+    const expired = call.expired(left[0], waits.busy);
+    timer?.fail(expired);
+    await this.#fallBack(call, left, expired, values);
     return values;
   }
 
@@ -244,7 +257,7 @@ export class Reading {
         if (value === UNREADABLE) round.unreadable.set(key, reply.data as Buffer);
         else if (reply.token) round.old.set(key, { state: reply.state, value });
         else {
-          this.config.report(reply.state, key);
+          this.config.report(reply.state, key, undefined, call.started);
           values.set(key, value);
         }
       } else if (reply.state === "miss") round.missed.push(key);
@@ -252,7 +265,10 @@ export class Reading {
         if (!this.#serveLocally(call, key, values, false)) round.direct.push(key);
       } else if (reply.state === "failed") round.failed.set(key, () => originFailed(key, reply.ms));
       else if (reply.state === "refused") round.failed.set(key, () => call.refused(key));
-      else if (waits.add(key, reply)) this.config.report("wait", key);
+      else {
+        waits.add(key, reply);
+        round.waiting = (round.waiting ?? new Set<string>()).add(key);
+      }
     }
     return round;
   }
@@ -301,12 +317,12 @@ export class Reading {
     }
     for (const [key, { state, value }] of round.old) {
       if (values.has(key)) continue;
-      this.config.report(state, key);
+      this.config.report(state, key, undefined, call.started);
       values.set(key, value);
     }
 
-    const [failure] = round.failed.values();
-    if (failure) await this.#fallBack(call, [...round.failed.keys()], failure(), values);
+    const failure = round.failure();
+    if (failure) await this.#fallBack(call, [...round.failed.keys()], failure, values);
     const { direct } = round;
     if (isSome(direct)) {
       await this.#load(call, direct, direct, this.#direct.load(call, direct), values);
@@ -319,7 +335,7 @@ export class Reading {
     const rejected = await this.store.rejected(call, missed);
     if (!isSome(rejected)) return missed;
     const fills = rejected.map((key) => {
-      this.config.report("null", key);
+      this.config.report("null", key, undefined, call.started);
       values.set(key, null);
       const entry = negativeEntry(this.config, call.policy, key);
       return entry ? this.store.fill(call, key, entry) : this.store.release(call, [key], "pass");
@@ -360,7 +376,7 @@ export class Reading {
       return { key, state: reply.state, value };
     });
     for (const { key, state, value } of await settled(finds)) {
-      this.config.report(state, key);
+      this.config.report(state, key, undefined, call.started);
       values.set(key, value);
     }
   }

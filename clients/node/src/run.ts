@@ -4,8 +4,10 @@ import { inspect, types } from "node:util";
 import { type Call, type Keys, type LoadContext, tick } from "./call.js";
 import { isPlain } from "./codec.js";
 import { type Encoded, encode, entryOf, isWorthStoring, meansMissing } from "./entries.js";
+import type { LoadKind } from "./events.js";
 import type { Config } from "./policy.js";
 import type { Entry } from "./store.js";
+import { LoadTimer } from "./timers.js";
 import { LATE, within } from "./timing.js";
 
 export type Values = Map<string, unknown>;
@@ -30,18 +32,22 @@ export class Run {
   /** Whether the loader took its signal. If so, what it returns after an abort may be partial. */
   listens = false;
   #controller: AbortController | undefined;
-  #failed = false;
+  readonly #timer: LoadTimer;
 
   constructor(
     private readonly call: Call,
     private readonly keys: Keys,
-    private readonly leased: boolean,
+    private readonly kind: LoadKind,
     private readonly config: Config,
     wrap = unwrapped,
   ) {
-    for (const key of keys) config.report(leased ? "load" : "direct_load", key);
-    this.loaded = wrap(() => this.#find()).then((found) => this.#prepare(found));
-    this.loaded.catch((error) => this.#fail(error));
+    const timer = new LoadTimer(config, call, keys, kind);
+    this.#timer = timer;
+    this.loaded = timer.run(() => wrap(() => this.#find())).then((found) => this.#prepare(found));
+    this.loaded.then(
+      () => timer.end("ok"),
+      (error) => timer.fail(error),
+    );
   }
 
   /** Whether the call ended first. */
@@ -56,12 +62,15 @@ export class Run {
     try {
       loaded = await within(this.loaded, call.remaining(), call.signal);
     } catch (error) {
-      if (call.signal?.aborted) this.#control().abort(error);
+      if (call.signal?.aborted) {
+        this.#timer.end("cancelled", error);
+        this.#control().abort(error);
+      }
       throw error;
     }
     if (loaded !== LATE) return loaded;
     const error = call.expired(this.keys[0]);
-    this.#fail(error);
+    this.#timer.fail(error);
     this.#control().abort(error);
     throw error;
   }
@@ -85,7 +94,7 @@ export class Run {
     };
     let result: unknown;
     try {
-      result = await call.runLoader(keys, context, this.leased);
+      result = await call.runLoader(keys, context, this.kind !== "direct");
     } catch (error) {
       // Of several keys, the error doesn't say which is the missing one.
       if (keys.length === 1 && meansMissing(call.policy, error)) return new Map();
@@ -106,11 +115,6 @@ export class Run {
     const loaded: Loaded = new Map();
     for (const key of this.keys) loaded.set(key, prepare(key));
     return loaded;
-  }
-
-  #fail(error: unknown): void {
-    if (!this.#failed) for (const key of this.keys) this.config.report("load_failed", key, error);
-    this.#failed = true;
   }
 }
 

@@ -13,7 +13,7 @@ from ._errors import (
     ShieldTimeoutError,
     UnavailableError,
 )
-from ._events import Event
+from ._events import Activity, Event, Observer
 from ._options import Guard, Limit, Options, Settings
 from ._shield import Shield
 
@@ -21,6 +21,7 @@ __all__ = [
     "BYTES",
     "JSON",
     "PICKLE",
+    "Activity",
     "AsyncShield",
     "Cached",
     "Codec",
@@ -30,6 +31,7 @@ __all__ = [
     "Limit",
     "LimitFullError",
     "ModuleMissingError",
+    "Observer",
     "Options",
     "OriginFailedError",
     "RecursiveLoadError",

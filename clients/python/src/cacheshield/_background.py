@@ -44,7 +44,7 @@ class Background:
         async def job() -> None:
             try:
                 await self._store.extend(later)
-                values.update(await self._loading.load(later, keys))
+                values.update(await self._loading.load(later, keys, "background"))
             except Exception:
                 log.warning("the background load of %r failed", keys[0], exc_info=True)
             finally:

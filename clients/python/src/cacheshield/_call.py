@@ -102,7 +102,8 @@ class Call:
         self.batch = batch
         self.clock = clock
         self.began = tick()
-        self.deadline = clock() + policy.timeout
+        self.started = now = clock()
+        self.deadline = now + policy.timeout
         self.grants: dict[str, Grant] = {}
         self.tickets: dict[str, int] = {}
         """Those whose answers the call has yet to take."""
@@ -129,6 +130,9 @@ class Call:
             if load.running:
                 yield load
             load = load.call.outer
+
+    def elapsed(self) -> float:
+        return self.clock() - self.started
 
     def remaining(self) -> float:
         left = self.deadline - self.clock()

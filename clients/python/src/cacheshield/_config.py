@@ -4,7 +4,7 @@ from typing import Any
 
 from . import _checks as checks
 from ._durations import MILLISECOND, seconds
-from ._events import Reporter
+from ._events import Observer, Reporter
 from ._options import Around, Settings
 from ._policy import Policies
 
@@ -39,8 +39,14 @@ class Config:
             raise ValueError("local_decoded needs local_size, which turns the local tier on")
         if self.local_size and not self.wait_connections:
             raise ValueError("local_size needs an inbox, which wait_connections=0 turns off")
-        on_event = hook("on_event")
-        self.reports = on_event is not None
-        reporter = Reporter(on_event)
+        observer = rest.pop("observer", None)
+        if observer is not None and (
+            isinstance(observer, type) or not isinstance(observer, Observer)
+        ):
+            raise TypeError(
+                f"observer must be an object with event() and begin(), not {observer!r}"
+            )
+        self.reporter = reporter = Reporter(hook("on_event"), hook("on_end"), observer)
+        self.reports = reporter.listening
         self.report, self.warn = reporter.report, reporter.warn
         self.policies = Policies(rest)

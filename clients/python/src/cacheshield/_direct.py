@@ -117,10 +117,8 @@ class Direct:
     async def _run(self, load: _SharedLoad, call: Call, keys: Sequence[str]) -> dict[str, Loaded]:
         if not call.remaining():
             raise call.expired(keys[0])
-        for key in keys:
-            self._config.report("direct_load", key)
         try:
-            return await self._runtime.within(call.remaining(), self._loading.run(call, keys))
+            return await self._loading.run(call, keys, "direct")
         except Interrupted as interrupted:
             raise call.expired(keys[0]) from interrupted.__cause__
         except Exception as error:

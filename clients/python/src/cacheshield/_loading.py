@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from ._call import Call
 from ._codec import round_trip
 from ._config import Config
-from ._events import Warn
+from ._events import LoadKind, Warn
 from ._local import LocalTier
 from ._policy import Policy
 from ._runtime import Interrupted, Runtime
 from ._store import Fill, Store
 from ._tags import tags_of
+from ._timers import LoadTimer
 
 
 class Loaded(NamedTuple):
@@ -43,10 +44,13 @@ class Loading:
         self._cache = cache
         self._local = local
         self._runtime = runtime
+        self._reporter = config.reporter
         self._report = config.report
         self._warn = config.warn
 
-    async def load(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:
+    async def load(
+        self, call: Call, keys: Sequence[str], kind: LoadKind = "foreground"
+    ) -> dict[str, Any]:
         """Loads and fills keys whose grants the call holds. None of these grants outlasts it."""
         try:
             loaded: dict[str, Loaded] = {}
@@ -55,37 +59,38 @@ class Loading:
                 loaded = {key: prepare(policy, key, None, self._warn) for key in rejected}
                 await self._fill(call, loaded)
             if wanted := [key for key in keys if key not in loaded]:
-                loaded |= (found := await self._run_with_lease(call, wanted))
+                loaded |= (found := await self._run_with_lease(call, wanted, kind))
                 await self._fill(call, found)
             return {key: item.value for key, item in loaded.items()}
         finally:
             if unused := [key for key in keys if key in call.grants]:
                 await self._store.release(call, unused)
 
-    async def _run_with_lease(self, call: Call, keys: Sequence[str]) -> dict[str, Loaded]:
-        for key in keys:
-            self._report("load", key)
+    async def _run_with_lease(
+        self, call: Call, keys: Sequence[str], kind: LoadKind
+    ) -> dict[str, Loaded]:
         try:
-            return await self._runtime.within(call.remaining(), self.run(call, keys))
+            return await self.run(call, keys, kind)
         except Interrupted as interrupted:
-            expired = call.expired(keys[0])
-            for key in keys:
-                self._report("load_failed", key, expired)
-            raise expired from interrupted.__cause__
+            raise call.expired(keys[0]) from interrupted.__cause__
         except Exception:
             await self._store.release(call, keys, backoff=call.policy.backoff)
             raise
 
-    async def run(self, call: Call, keys: Sequence[str]) -> dict[str, Loaded]:
-        """Calls the loader."""
-        policy = call.policy
+    async def run(self, call: Call, keys: Sequence[str], kind: LoadKind) -> dict[str, Loaded]:
+        """Calls the loader. Raises `Interrupted` if it was stopped at the call's deadline."""
+        timer = LoadTimer(self._reporter, call, keys, kind)
         try:
-            values = await (self._values if call.around is None else self._wrapped)(call, keys)
-            return {key: prepare(policy, key, values.get(key), self._warn) for key in keys}
-        except Exception as error:
-            for key in keys:
-                self._report("load_failed", key, error)
+            loaded = await self._runtime.within(call.remaining(), self._prepared(call, keys))
+        except BaseException as error:
+            timer.end(call.expired(keys[0]) if isinstance(error, Interrupted) else error)
             raise
+        timer.end()
+        return loaded
+
+    async def _prepared(self, call: Call, keys: Sequence[str]) -> dict[str, Loaded]:
+        values = await (self._values if call.around is None else self._wrapped)(call, keys)
+        return {key: prepare(call.policy, key, values.get(key), self._warn) for key in keys}
 
     async def _fill(self, call: Call, loaded: Mapping[str, Loaded]) -> None:
         fills = {key: item.fill for key, item in loaded.items() if item.wanted}
@@ -126,7 +131,7 @@ class Loading:
         verdicts = await self._store.filters.rejects(guard.filter, items)
         absent = [key for key, rejected in zip(keys, verdicts, strict=True) if rejected]
         for key in absent:
-            self._report("null", key)
+            self._report("null", key, None, call.elapsed())
         return absent
 
 

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from ._codec import Codec
 from ._durations import Duration
-from ._events import Event
+from ._events import Event, Observer
 
 Item = str | bytes | int | UUID
 """An id in a guard's filter."""
@@ -92,3 +92,5 @@ class Settings(Options, total=False):
     local_ttl: Duration
     local_decoded: bool
     on_event: Callable[[Event], object] | None
+    on_end: Callable[[Event], object] | None
+    observer: Observer | None

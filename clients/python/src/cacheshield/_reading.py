@@ -19,6 +19,7 @@ from ._loading import Loading
 from ._local import ABSENT, LocalTier
 from ._runtime import Runtime
 from ._store import Invalidation, Store
+from ._timers import WaitTimer
 from ._turns import Place, Turn
 
 _SERVED: dict[bytes, EventName] = {HIT: "hit", STALE: "stale", NULL: "null"}
@@ -63,7 +64,9 @@ class Reading:
         self._loading = loading
         self._background = background
         self._direct = direct
+        self._reporter = config.reporter
         self._report = config.report
+        self._reports = config.reports
 
     async def one(self, call: Call, key: str) -> Any:
         """A plain hit is served here. It costs little more than GET only if it touches little."""
@@ -84,7 +87,8 @@ class Reading:
             except Exception:
                 pass  # The loop below meets the error again, and reloads.
             else:
-                self._report("hit", key)
+                if self._reports:
+                    self._report("hit", key, None, call.elapsed())
                 return value
         return (await self.many(call, [key], {key: reply}))[key]
 
@@ -136,17 +140,17 @@ class Reading:
     ) -> None:
         unread = [key for key in keys if key not in values and key not in replies]
         discarded: set[str] = set()
-        waited: set[str] = set()
+        timer: WaitTimer | None = None
         hints: dict[str, Reply] = {}
         try:
             while unread or replies:
                 if unread:
                     replies |= await self._read(call, unread)
                 todo = self._sort(call, replies, values, discarded)
+                if todo.wait or timer:
+                    timer = timer or WaitTimer(self._reporter, call)
+                    timer.note(replies, todo.wait, todo.failure)
                 for key, reply in todo.wait.items():
-                    if key not in waited:
-                        waited.add(key)
-                        self._report("wait", key)
                     if reply.state != PENDING:
                         hints[key] = reply
                 await self._act(call, todo, values)
@@ -156,6 +160,10 @@ class Reading:
                     replies = await self._wait(call, hints)
                     if not replies:
                         unread, hints = list(hints), {}
+        except BaseException as error:
+            if timer:
+                timer.fail(error)
+            raise
         finally:
             self._store.withdraw(call)
             if call.grants:
@@ -248,7 +256,7 @@ class Reading:
                     raise
                 _log_old_value(old[0], "failed to reload", error)
         for key in todo.reload.keys() - new.keys():
-            self._report(todo.reload[key], key)
+            self._report(todo.reload[key], key, None, call.elapsed())
         values |= new
 
     def _serve(self, call: Call, key: str, reply: Reply, values: dict[str, Any]) -> bool:
@@ -258,8 +266,8 @@ class Reading:
         except Exception as error:
             self._report("unreadable", key, error)
             return False
-        if reply.token is None:
-            self._report(_SERVED[reply.state], key)
+        if self._reports and reply.token is None:
+            self._report(_SERVED[reply.state], key, None, call.elapsed())
         return True
 
     def _copies(self, call: Call, keys: Sequence[str]) -> dict[str, Any]:

@@ -85,7 +85,7 @@ def _build(location: Any, params: Mapping[str, Any], fake: bool) -> Setup:
         "around_background": lambda: _as_caller(
             translation.get_language(), timezone.get_current_timezone(), around()
         ),
-        "on_event": _imported(settings.get("on_event")),
+        **{name: _imported(settings.get(name)) for name in ("on_event", "on_end", "observer")},
     }
     if fake:
         shield = FakeShield(**settings)

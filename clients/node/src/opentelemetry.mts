@@ -1,0 +1,2 @@
+// The ES module shares the CommonJS build, so that there is one copy of each class.
+export * from "./opentelemetry.js";
