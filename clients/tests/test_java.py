@@ -132,7 +132,7 @@ def test_a_policy_that_has_been_hitting_still_sees_every_change(
     assert after_hits("DEL", "k") == "new"
     assert after_hits("CACHE.INVALIDATE", "k", "STALE", "1h") == "new"
     assert after_hits("SET", "k", "{broken") == "new"
-    assert (redis.stat("grants"), redis.stat("fills"), app.get("k").value) == (3, 3, "new")
+    assert (redis.stat("grants"), redis.stat("leases"), app.get("k").value) == (3, 0, "new")
     with redis.owner("k").frozen():
         assert app.get("k", returns="direct").value == "direct"
     assert app.events["redis_error"] == 1
