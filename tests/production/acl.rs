@@ -184,7 +184,7 @@ fn categories_cover_the_commands_where_the_server_lets_a_module_set_them() {
     let has_categories = server.version() >= (7, 2);
     let mut user = log_in(&server, "~* +@read +@write -@admin -@dangerous");
     for call in &calls {
-        let privileged = call.contains("RESETSTAT");
+        let privileged = call.contains("RESETSTAT") || call.contains("CACHE.LOADS");
         assert_eq!(is_denied(&mut user, &with_keys(call, None)), privileged || !has_categories, "{call}");
     }
     let mut reader = log_in(&server, "~* +@read");

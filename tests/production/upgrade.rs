@@ -2,9 +2,12 @@
 
 use std::process::Command;
 use std::sync::LazyLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 
 use rig::State::{Hit, Miss, Null, Stale};
-use rig::{Builder, Conn, Server, repo_root};
+use rig::{Builder, Conn, Reply, Server, eventually, repo_root};
 
 use crate::failover::hand_over;
 use crate::support::{fills, lease, states, store_tagged};
@@ -72,4 +75,46 @@ fn payloads_go_from_the_first_release_to_this_one_and_not_back() {
     assert_eq!(states(&mut new, ["value"]), [Hit]);
     old.error(("RESTORE back 0", new.get::<Vec<u8>>("DUMP value")));
     assert_eq!(old.int("EXISTS back"), 0);
+}
+
+#[test]
+fn an_upgrade_under_traffic_loses_no_entry() {
+    let old = first_release().start();
+    let new = Server::start();
+    let stored = AtomicUsize::new(0);
+    let await_traffic = || {
+        let before = stored.load(Relaxed);
+        eventually("more entries are stored", || stored.load(Relaxed) > before + 200);
+    };
+    // Only a primary takes the fill, and the failover holds writes back until the replica has them all.
+    let store = |conn: &mut Conn, number: usize| {
+        let fill = conn.raw(format!("CACHE.SETJ k{number} v{number} 1h STALE 1h"));
+        fill.error().inspect(|error| assert!(error.contains("READONLY"), "{error}")).is_none()
+    };
+    thread::scope(|scope| {
+        let upgrade = scope.spawn(|| {
+            await_traffic();
+            new.connect().ok(("REPLICAOF 127.0.0.1", old.port()));
+            eventually("it has synced", || new.connect().info("replication").has("master_link_status", "up"));
+            await_traffic();
+            let failover = || old.connect().raw(("FAILOVER TO 127.0.0.1", new.port()));
+            eventually("the failover starts", || failover().error().is_none());
+            eventually("it is promoted", || new.connect().info("replication").has("role", "master"));
+            await_traffic();
+        });
+        let mut conn = old.connect();
+        while !upgrade.is_finished() {
+            if store(&mut conn, stored.load(Relaxed)) {
+                stored.fetch_add(1, Relaxed);
+            } else {
+                conn = new.connect();
+            }
+        }
+    });
+    let mut conn = new.connect();
+    for (number, reply) in
+        conn.pipeline((0..stored.into_inner()).map(|n| format!("CACHE.GET k{n}"))).iter().enumerate()
+    {
+        assert_eq!(reply.items()[1].text(), format!("v{number}"));
+    }
 }
