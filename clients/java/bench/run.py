@@ -50,11 +50,11 @@ def herd(callers: list[Caller], name: str, load_ms: int) -> tuple[int, float]:
 
 def herds(callers: list[Caller]) -> None:
     quick = ["cacheshield", "spring", "redisson"]
-    for name in quick * 10:
+    for name in quick * 4:
         herd(callers, name, 5)
     results = defaultdict(list)
     # The locking writer loads one key at a time, so one round of it has to do.
-    for name in [*quick * 7, "locking"]:
+    for name in [*quick * 5, "locking"]:
         results[name].append(herd(callers, name, LOAD_MS))
     print("\n| A herd | Most loads | Time |\n| --- | --- | --- |")
     for name, rounds in results.items():
