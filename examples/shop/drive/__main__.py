@@ -21,6 +21,7 @@ from servers import HOST, Server, eventually
 
 from .flusher import CASES as FLUSHER_CASES
 from .flusher import STALL, Flusher
+from .incidents import Incidents
 from .visitors import CASES, Visitors
 
 FOLDER = Path(__file__).parents[1]
@@ -111,7 +112,8 @@ def run(seconds: float, browse: bool, log: IO[str] | None) -> list[str]:
                     signal.pause()
                 return []
             visitors = Visitors(shop.port, products, password)
-            return drive(visitors, flusher, database, cache, seconds)
+            incidents = Incidents(shop.port, database, cache, [slug for slug, _, _ in products])
+            return drive(visitors, flusher, database, cache, seconds) or incidents.stage()
 
 
 def main() -> None:
