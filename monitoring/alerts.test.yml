@@ -60,6 +60,24 @@ tests:
               summary: 50% of the loads on sick never finish.
               description: Loads run until their time is up. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
 
+  - name: a busy site's threads all hang
+    interval: 1m
+    input_series:
+      - { series: 'cacheshield_fills_total{instance="sick"}', values: 0+6000x10 60000+0x20 }
+      - { series: 'cacheshield_overruns_total{instance="sick"}', values: 0+0x10 17+0x20 }
+      - { series: 'cacheshield_fills_total{instance="deployed"}', values: 0+6000x31 }
+      - { series: 'cacheshield_overruns_total{instance="deployed"}', values: 0+0x10 17+0x20 }
+      - { series: 'cacheshield_fills_total{instance="quiet"}', values: 0+1x10 10+0x20 }
+      - { series: 'cacheshield_overruns_total{instance="quiet"}', values: 0+0x10 1+0x20 }
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: CacheshieldLoadsStopped
+        exp_alerts:
+          - exp_labels: { instance: sick, severity: critical }
+            exp_annotations:
+              summary: Loads on sick overran, and none has finished since.
+              description: The application's threads may all be stuck in the origin. CACHE.LOADS SLOW names their keys.
+
   - name: a limit stays full
     interval: 1m
     input_series:
@@ -71,7 +89,7 @@ tests:
         exp_alerts:
           - exp_labels: { instance: sick, severity: warning }
             exp_annotations:
-              summary: A LIMIT on sick refuses 10 loads a second.
+              summary: A LIMIT on sick holds back 10 loads a second.
               description: The origin is at the bound that callers set. The dashboard shows which name is full, and CACHE.LOADS RUNNING which keys fill it.
 
   - name: a guard stays bypassed

@@ -43,13 +43,26 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} never finish."
           description: Loads run until their time is up. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
 
+      # Once hung loaders have taken every thread, no load starts, and the share above fades.
+      - alert: CacheshieldLoadsStopped
+        expr: >
+          increase(cacheshield_overruns_total[30m]) > 0
+          and rate(cacheshield_fills_total[1h]) > 0.1
+          unless increase(cacheshield_fills_total[2m]) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Loads on {{ $labels.instance }} overran, and none has finished since.
+          description: The application's threads may all be stuck in the origin. CACHE.LOADS SLOW names their keys.
+
       - alert: CacheshieldLimitFull
         expr: rate(cacheshield_limit_refused_total[5m]) > 1
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: A LIMIT on {{ $labels.instance }} refuses {{ $value | humanize }} loads a second.
+          summary: A LIMIT on {{ $labels.instance }} holds back {{ $value | humanize }} loads a second.
           description: The origin is at the bound that callers set. The dashboard shows which name is full, and CACHE.LOADS RUNNING which keys fill it.
 
       - alert: CacheshieldGuardBypassed

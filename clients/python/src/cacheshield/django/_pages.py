@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import blake2b
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -60,7 +61,8 @@ def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResp
     depth = request.META.get(nesting, 0)
     declared = [request.headers.get(name) for name in declared_headers()]
     url = _digest(request.method, request.build_absolute_uri(), locale, declared, depth)
-    key = base = f"cacheshield.page.{rule.name}.{url}"
+    # The path is there for a person who reads CACHE.LOADS.
+    key = base = f"cacheshield.page.{rule.name}.{quote(request.path)[:64]}.{url}"
     rendered: list[HttpResponseBase] = []
 
     def render() -> tuple[Any, ...]:
