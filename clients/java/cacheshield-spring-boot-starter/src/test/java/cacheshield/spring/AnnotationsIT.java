@@ -9,7 +9,6 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import cacheshield.OriginFailedException;
 import java.util.List;
 import java.util.NoSuchElementException;
-import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -17,10 +16,9 @@ import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.cache.CacheManager;
 
 class AnnotationsIT extends Apps {
-  private static final Supplier<Object> ABSENT =
-      () -> {
-        throw new NoSuchElementException();
-      };
+  private static Object absent() {
+    throw new NoSuchElementException();
+  }
 
   private static String[] on(String kind) {
     String address = "127.0.0.1:" + port(kind);
@@ -124,11 +122,11 @@ class AnnotationsIT extends Apps {
     var calls =
         List.of(
             first,
-            inThread(() -> shop.sync(1, ABSENT)),
-            inThread(() -> shop.sync(1, ABSENT)),
+            inThread(() -> shop.sync(1, AnnotationsIT::absent)),
+            inThread(() -> shop.sync(1, AnnotationsIT::absent)),
             shop.later(1, () -> failedFuture(new NoSuchElementException())));
     eventually(() -> events(app, WAIT) >= 3);
-    gate.outcome.complete(ABSENT);
+    gate.outcome.complete(AnnotationsIT::absent);
     assertThat(calls)
         .allSatisfy(
             call ->
@@ -140,7 +138,8 @@ class AnnotationsIT extends Apps {
   @Test
   void aBackoffFailsCallersAtOnce() {
     Shop shop = shop("cacheshield.defaults.backoff=1m");
-    assertThatThrownBy(() -> shop.sync(1, ABSENT)).isInstanceOf(NoSuchElementException.class);
+    assertThatThrownBy(() -> shop.sync(1, AnnotationsIT::absent))
+        .isInstanceOf(NoSuchElementException.class);
     assertThatThrownBy(() -> shop.sync(1, NEVER)).isInstanceOf(OriginFailedException.class);
   }
 
