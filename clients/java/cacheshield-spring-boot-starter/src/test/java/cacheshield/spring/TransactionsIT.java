@@ -4,7 +4,6 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;
 import java.util.UUID;
-import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -25,8 +24,6 @@ class TransactionsIT extends Apps {
   private final JdbcTemplate db = new JdbcTemplate(source);
   private final TransactionTemplate transaction =
       new TransactionTemplate(new DataSourceTransactionManager(source));
-  private final Supplier<Object> row =
-      () -> db.queryForObject("select name from item", String.class);
   private ConfigurableApplicationContext app;
   private Shop shop;
 
@@ -43,6 +40,10 @@ class TransactionsIT extends Apps {
     shop = app.getBean(Shop.class);
   }
 
+  private Object row() {
+    return db.queryForObject("select name from item", String.class);
+  }
+
   private String rename(String name) {
     db.update("update item set name = ?", name);
     return name;
@@ -50,8 +51,8 @@ class TransactionsIT extends Apps {
 
   private void readAndPut() {
     shop.put(1, rename("rolled back"));
-    assertThat(shop.sync(2, row)).isEqualTo("rolled back");
-    assertThat(shop.plain(3, row)).isEqualTo("rolled back");
+    assertThat(shop.sync(2, this::row)).isEqualTo("rolled back");
+    assertThat(shop.plain(3, this::row)).isEqualTo("rolled back");
   }
 
   @ParameterizedTest
@@ -73,7 +74,8 @@ class TransactionsIT extends Apps {
           readAndPut();
           status.rollbackToSavepoint(savepoint);
         });
-    assertThat(List.of(1, 2, 3)).allSatisfy(id -> assertThat(shop.sync(id, row)).isEqualTo("old"));
+    assertThat(List.of(1, 2, 3))
+        .allSatisfy(id -> assertThat(shop.sync(id, this::row)).isEqualTo("old"));
   }
 
   @ParameterizedTest
@@ -84,8 +86,8 @@ class TransactionsIT extends Apps {
         status -> {
           shop.put(1, rename("new"));
           assertThat(life(app, 1) > 0).isEqualTo(!aware);
-          shop.sync(2, row);
-          shop.sync(3, row);
+          shop.sync(2, this::row);
+          shop.sync(3, this::row);
           assertThat(inThread(() -> shop.sync(2, NEVER)).join()).isEqualTo("new");
           inThread(() -> app.getBean(CacheManager.class).getCache("items").evictIfPresent(3))
               .join();
@@ -99,15 +101,15 @@ class TransactionsIT extends Apps {
   void anEvictionOutlastsReadsDuringItsTransaction(boolean aware) {
     begin(aware);
     for (Runnable eviction : List.<Runnable>of(() -> shop.evict(1), shop::clear)) {
-      Object before = shop.sync(1, row);
+      Object before = shop.sync(1, this::row);
       transaction.executeWithoutResult(
           status -> {
             rename(before + "+");
             eviction.run();
-            assertThat(shop.sync(1, row)).isEqualTo(aware ? before : before + "+");
-            assertThat(inThread(() -> shop.sync(1, row)).join()).isEqualTo(before);
+            assertThat(shop.sync(1, this::row)).isEqualTo(aware ? before : before + "+");
+            assertThat(inThread(() -> shop.sync(1, this::row)).join()).isEqualTo(before);
           });
-      assertThat(shop.sync(1, row)).isEqualTo(before + "+");
+      assertThat(shop.sync(1, this::row)).isEqualTo(before + "+");
     }
   }
 
@@ -123,7 +125,7 @@ class TransactionsIT extends Apps {
           shop.put(3, "outer");
           status.setRollbackOnly();
         });
-    assertThat(List.of(1, 2, 3).stream().map(id -> shop.sync(id, row)))
+    assertThat(List.of(1, 2, 3).stream().map(id -> shop.sync(id, this::row)))
         .containsExactly("old", "inner", "old");
   }
 }
