@@ -57,6 +57,7 @@ def test_verify_finds_a_missing_module(app: App) -> None:
     [
         ("error", "java.lang.StackOverflowError: deep"),
         ("async error", "java.lang.StackOverflowError: deep"),
+        ("bad tags", True),
         ("interrupt", "java.lang.IllegalStateException: gave up true"),
         (
             "async deadline",
@@ -136,3 +137,7 @@ def test_a_policy_that_has_been_hitting_still_sees_every_change(
     with redis.owner("k").frozen():
         assert app.get("k", returns="direct").value == "direct"
     assert app.events["redis_error"] == 1
+
+
+def test_an_async_loader_has_the_applications_class_loader(app: App) -> None:
+    assert app.call("trial", "class loader").value == "application"

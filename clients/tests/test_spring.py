@@ -83,3 +83,9 @@ def test_the_pages_example(redis: Standalone, tmp_path: Path, driver: str) -> No
     entry = redis.describe("products::7")
     assert entry["tags"] == 1
     assert 200_000 < entry["fresh_ms"] <= 300_000
+
+    assert not any("mistyped" in line for line in output)
+    (tmp_path / "target/classes/application.properties").write_text(
+        properties.replace("caches.products.", "caches.product.")
+    )
+    assert "no annotation names, and not [products]" in run(tmp_path, *command, "shop.Shop")

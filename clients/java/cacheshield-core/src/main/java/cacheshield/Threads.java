@@ -14,15 +14,20 @@ import java.util.concurrent.TimeUnit;
 
 /** A shield's threads. All are daemons, and start when they are first needed. */
 final class Threads {
-  /** For what may block: connecting, blocking background loaders and filter scans. */
+  private final ClassLoader classes = Thread.currentThread().getContextClassLoader();
+
+  /**
+   * For what may block: connecting, blocking background loaders and filter scans. The threads
+   * outlive the caller that starts them, so they inherit none of its thread-locals.
+   */
   final ExecutorService blocking =
-      Executors.newCachedThreadPool(new DefaultThreadFactory("cacheshield", true));
+      Executors.newCachedThreadPool(task -> adopt(new Thread(null, task, "cacheshield", 0, false)));
 
   /** For asynchronous calls, so that no code of the user's runs on Lettuce's event loop. */
   final Executor async =
       new ForkJoinPool(
           Math.max(4, Runtime.getRuntime().availableProcessors()),
-          ForkJoinPool.defaultForkJoinWorkerThreadFactory,
+          pool -> adopt(ForkJoinPool.defaultForkJoinWorkerThreadFactory.newThread(pool)),
           null,
           true);
 
@@ -32,6 +37,13 @@ final class Threads {
           new DefaultThreadFactory("cacheshield-timer", true), 20, TimeUnit.MILLISECONDS);
 
   private final Queue<CompletableFuture<?>> closing = new ConcurrentLinkedQueue<>();
+
+  /** In a Spring Boot jar, the system's class loader has none of the application's classes. */
+  private <T extends Thread> T adopt(T thread) {
+    thread.setDaemon(true);
+    thread.setContextClassLoader(classes);
+    return thread;
+  }
 
   /** Runs a quick task later, or throws {@link IllegalStateException} if the shield is closed. */
   Timeout after(long nanos, Runnable task) {

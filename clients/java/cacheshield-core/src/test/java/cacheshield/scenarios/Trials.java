@@ -60,6 +60,12 @@ final class Trials {
                           }))
               + " "
               + Thread.interrupted();
+      case "bad tags" -> {
+        Policy<String> tagged =
+            TEXT.toBuilder().tags((key, value) -> Collections.nCopies(1025, "t")).build();
+        yield outcome(() -> shield.getOrLoad("k", tagged, () -> "")).contains("1024 tags");
+      }
+      case "class loader" -> classLoader(client);
       case "async deadline" -> asyncDeadline(shield);
       case "plain calls" ->
           List.of(
@@ -89,6 +95,21 @@ final class Trials {
     return List.of(
         outcome(() -> shield.async().getOrLoad("k", hurried, () -> hung).join()),
         hung.isCancelled());
+  }
+
+  private static String classLoader(AbstractRedisClient client) {
+    Thread thread = Thread.currentThread();
+    ClassLoader usual = thread.getContextClassLoader();
+    thread.setContextClassLoader(new ClassLoader("application", usual) {});
+    try (Shield shield = Shield.builder(client).redisTimeout(Duration.ofSeconds(20)).build()) {
+      Supplier<CompletableFuture<String>> name =
+          () ->
+              CompletableFuture.completedFuture(
+                  Thread.currentThread().getContextClassLoader().getName());
+      return shield.async().getOrLoad("k", TEXT, name).join();
+    } finally {
+      thread.setContextClassLoader(usual);
+    }
   }
 
   private static int binaryKey(AbstractRedisClient client) {

@@ -21,8 +21,16 @@ public final class CacheTags {
   public void invalidate(Collection<String> tags) {
     List<String> copy = List.copyOf(tags);
     for (Shield shield : shields.all()) {
-      Runnable drop = () -> shield.invalidateTags(copy);
+      Runnable drop =
+          () -> {
+            if (Writes.mustNotBlock()) {
+              Writes.forget(shield.async().invalidateTags(copy));
+            } else {
+              shield.invalidateTags(copy);
+            }
+          };
       if (Transaction.mayWrite()) {
+        Transaction.current().markTagsInvalidated();
         Transaction.current().atEnd(drop, Transaction.NOTHING, drop);
       } else {
         drop.run();

@@ -1,6 +1,7 @@
 package cacheshield.spring;
 
 import io.micrometer.core.instrument.binder.MeterBinder;
+import org.springframework.beans.factory.ListableBeanFactory;
 import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnBooleanProperty;
@@ -22,6 +23,11 @@ public final class CacheshieldAutoConfiguration {
   @Bean
   Shields cacheshieldShields(CacheshieldProperties properties) {
     return new Shields(properties);
+  }
+
+  @Bean
+  NameCheck cacheshieldNameCheck(ListableBeanFactory beans, CacheshieldProperties properties) {
+    return new NameCheck(beans, properties.caches().keySet());
   }
 
   @Bean

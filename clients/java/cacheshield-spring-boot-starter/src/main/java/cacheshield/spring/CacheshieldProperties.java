@@ -3,11 +3,14 @@ package cacheshield.spring;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 import org.springframework.boot.context.properties.source.InvalidConfigurationPropertyValueException;
+import org.springframework.data.redis.cache.RedisCacheWriter.TtlFunction;
 
 /**
  * The properties under {@code cacheshield}.
@@ -63,7 +66,11 @@ public record CacheshieldProperties(
           either(beta, base.beta),
           either(limit, base.limit),
           either(limitName, base.limitName),
-          either(tags, base.tags),
+          Stream.of(base.tags, tags)
+              .filter(Objects::nonNull)
+              .flatMap(List::stream)
+              .distinct()
+              .toList(),
           either(timeout, base.timeout),
           either(backoff, base.backoff));
     }
@@ -75,6 +82,21 @@ public record CacheshieldProperties(
 
   Settings of(String cache) {
     return caches.getOrDefault(cache, defaults).over(defaults);
+  }
+
+  /** The default ttl never lengthens a time to live that the application has given the cache. */
+  TtlFunction ttlsOf(String cache, TtlFunction springs) {
+    Settings own = caches.get(cache);
+    if (own != null && own.ttl != null) {
+      return TtlFunction.just(own.ttl);
+    }
+    Duration most = defaults.ttl;
+    return most == null
+        ? springs
+        : (key, value) -> {
+          Duration ttl = Rules.ttl(springs.getTimeToLive(key, value));
+          return ttl.compareTo(most) < 0 ? ttl : most;
+        };
   }
 
   /** Passes a property's value on if it is set, and names the property if that refuses it. */

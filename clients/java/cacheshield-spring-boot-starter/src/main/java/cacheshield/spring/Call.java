@@ -2,6 +2,7 @@ package cacheshield.spring;
 
 import cacheshield.OriginFailedException;
 import cacheshield.Policy;
+import cacheshield.RecursiveLoadException;
 import cacheshield.Shield;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
@@ -44,6 +45,11 @@ final class Call {
           if (!triesAgain(e)) {
             throw e;
           }
+        } catch (RecursiveLoadException e) {
+          if (!isNested(e)) {
+            throw e;
+          }
+          return resultOf(load(method));
         }
       }
     } finally {
@@ -62,7 +68,12 @@ final class Call {
         .async()
         .getOrLoad(key, policy, () -> loadLater(method))
         .exceptionallyCompose(
-            error -> triesAgain(error) ? attempt(method) : CompletableFuture.failedFuture(error));
+            error -> {
+              if (isNested(error)) {
+                return loadLater(method);
+              }
+              return triesAgain(error) ? attempt(method) : CompletableFuture.failedFuture(error);
+            });
   }
 
   private @Nullable Entry load(Supplier<Entry> method) {
@@ -105,10 +116,18 @@ final class Call {
     return null;
   }
 
+  /** Spring lets a cached method call another that has the same cache and key. */
+  private boolean isNested(Throwable error) {
+    return causeOf(error) instanceof RecursiveLoadException && !ran;
+  }
+
   private boolean triesAgain(Throwable error) {
-    Throwable cause = error instanceof CompletionException ? error.getCause() : error;
     reportsFailure = backsOff;
-    return cause instanceof OriginFailedException && !ran && !backsOff;
+    return causeOf(error) instanceof OriginFailedException && !ran && !backsOff;
+  }
+
+  private static Throwable causeOf(Throwable error) {
+    return error instanceof CompletionException ? error.getCause() : error;
   }
 
   private @Nullable Object resultOf(@Nullable Entry entry) {

@@ -13,7 +13,6 @@ import java.util.List;
 import java.util.Objects;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
-import org.springframework.data.redis.cache.RedisCacheWriter.TtlFunction;
 
 /** A cache's settings, checked and turned into policies. */
 final class Rules {
@@ -90,12 +89,15 @@ final class Rules {
   }
 
   /** To Spring, a time to live that isn't positive means for ever. */
-  Duration ttl(TtlFunction springs, Object key, @Nullable Object result) {
-    Duration ttl = settings.ttl() != null ? settings.ttl() : springs.getTimeToLive(key, result);
+  static Duration ttl(@Nullable Duration ttl) {
     if (ttl == null || ttl.isZero() || ttl.isNegative() || ttl.toDays() >= 3650) {
       return Policy.FOREVER;
     }
     return ttl.compareTo(MILLISECOND) < 0 ? MILLISECOND : ttl;
+  }
+
+  boolean hasTags() {
+    return !tags.isEmpty();
   }
 
   List<String> tags(Object key, @Nullable Object result) {

@@ -16,6 +16,7 @@ import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.data.redis.cache.RedisCacheWriter.TtlFunction;
 
 /** A Redis cache whose keys and bytes are Spring's, and whose reads and writes are the shield's. */
 final class ShieldCache extends RedisCache {
@@ -24,12 +25,13 @@ final class ShieldCache extends RedisCache {
   private final Supplier<Shield> shield;
   private final Figures.OfCache figures;
   private final Rules rules;
+  private final TtlFunction ttls;
   private final Writes writes;
 
   ShieldCache(
       RedisCache original,
       Supplier<Shield> shield,
-      Settings settings,
+      CacheshieldProperties properties,
       Figures.OfCache figures,
       boolean defersWrites) {
     super(original.getName(), original.getNativeCache(), original.getCacheConfiguration());
@@ -38,7 +40,9 @@ final class ShieldCache extends RedisCache {
     Codec<Entry> codec =
         Codec.of(
             Entry::bytes, bytes -> new Entry(fromStoreValue(deserializeCacheValue(bytes)), bytes));
+    Settings settings = properties.of(getName());
     rules = new Rules(getName(), "cacheshield.caches." + getName(), settings, codec, figures::hear);
+    ttls = properties.ttlsOf(getName(), getCacheConfiguration().getTtlFunction());
     writes = new Writes(shield, rules, defersWrites);
     if (getCacheConfiguration().isTimeToIdleEnabled() && rules.keepsOldValues()) {
       throw new IllegalStateException(
@@ -52,16 +56,15 @@ final class ShieldCache extends RedisCache {
   @SuppressWarnings("unchecked")
   public <T> @Nullable T get(Object key, Callable<T> method) {
     String name = nameOf(key);
+    if (isChanged(name)) {
+      figures.read(false);
+      return loadCacheValue(key, method);
+    }
     if (!Transaction.mayWrite()) {
       Object result =
           new Call(shield.get(), name, rules.usual, rules, figures)
               .get(() -> entry(key, loadCacheValue(key, method)));
       return (T) touched(name, key, result);
-    }
-    Transaction transaction = Transaction.current();
-    if (transaction.hasChanged(name) || transaction.hasChanged(nameOf(EVERY_KEY))) {
-      ValueWrapper known = get(key);
-      return known != null ? (T) known.get() : loadCacheValue(key, method);
     }
     Object result =
         new Call(shield.get(), name, rules.uncommitted, rules, figures)
@@ -86,6 +89,10 @@ final class ShieldCache extends RedisCache {
   @Override
   protected @Nullable Object lookup(Object key) {
     String name = nameOf(key);
+    if (isChanged(name)) {
+      Transaction.current().markMissed(name);
+      return storeValueOf(name, key, Optional.empty());
+    }
     return storeValueOf(name, key, shield.get().getIfPresent(name, rules.lookup));
   }
 
@@ -101,7 +108,8 @@ final class ShieldCache extends RedisCache {
 
   @Override
   public void put(Object key, @Nullable Object value) {
-    writes.put(nameOf(key), () -> entry(key, value));
+    String name = nameOf(key);
+    writes.put(name, () -> entry(key, value), isChanged(name));
     figures.springs.incPuts(getName());
   }
 
@@ -178,6 +186,15 @@ final class ShieldCache extends RedisCache {
     figures.springs.reset(getName());
   }
 
+  /** Whether Redis may hold, for this key, a row that this thread's transaction has changed. */
+  private boolean isChanged(String name) {
+    Transaction transaction = Transaction.begun();
+    return transaction != null
+        && (transaction.hasChanged(name)
+            || transaction.hasChanged(nameOf(EVERY_KEY))
+            || (transaction.hasInvalidatedTags() && rules.hasTags()));
+  }
+
   private String nameOf(Object key) {
     return new String(serializeCacheKey(createCacheKey(key)), ISO_8859_1);
   }
@@ -191,7 +208,7 @@ final class ShieldCache extends RedisCache {
   }
 
   private Duration ttl(Object key, @Nullable Object result) {
-    return rules.ttl(getCacheConfiguration().getTtlFunction(), key, result);
+    return Rules.ttl(ttls.getTimeToLive(key, result));
   }
 
   private @Nullable Object storeValueOf(String name, Object key, Optional<Cached<Entry>> found) {

@@ -60,7 +60,7 @@ final class ShieldCacheManager extends RedisCacheManager {
     return new ShieldCache(
         (RedisCache) cache,
         shield,
-        properties.of(name),
+        properties,
         figures.of(name),
         found instanceof TransactionAwareCacheDecorator);
   }

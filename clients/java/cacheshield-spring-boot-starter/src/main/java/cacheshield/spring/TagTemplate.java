@@ -6,6 +6,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
+import org.springframework.expression.EvaluationException;
 import org.springframework.expression.Expression;
 import org.springframework.expression.ParseException;
 import org.springframework.expression.spel.standard.SpelExpressionParser;
@@ -16,11 +17,13 @@ final class TagTemplate {
   private static final Pattern FIELD = Pattern.compile("\\{\\s*((key|result)\\b[^{}]*)}");
   private static final SpelExpressionParser PARSER = new SpelExpressionParser();
 
+  private final String template;
   private final List<String> texts;
   private final List<Expression> fields = new ArrayList<>();
   private final boolean needsResult;
 
   TagTemplate(String template) {
+    this.template = template;
     texts = List.of(FIELD.split(template, -1));
     if (template.isBlank()
         || template.contains("#{")
@@ -51,7 +54,15 @@ final class TagTemplate {
     context.setVariable("result", result);
     List<String> tags = List.of(texts.get(0));
     for (int at = 0; at < fields.size(); at++) {
-      Object value = fields.get(at).getValue(context);
+      Object value;
+      try {
+        value = fields.get(at).getValue(context);
+      } catch (EvaluationException e) {
+        throw new IllegalStateException(
+            "The cacheshield tag '%s' fails for the key '%s': %s"
+                .formatted(template, key, e.getMessage()),
+            e);
+      }
       Collection<?> items =
           value instanceof Collection<?> many ? many : Collections.singleton(value);
       List<String> longer = new ArrayList<>();

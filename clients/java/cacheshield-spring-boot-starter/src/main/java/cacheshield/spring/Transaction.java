@@ -1,8 +1,10 @@
 package cacheshield.spring;
 
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import org.apache.commons.logging.LogFactory;
 import org.jspecify.annotations.Nullable;
@@ -18,6 +20,10 @@ final class Transaction implements TransactionSynchronization {
 
   private final List<Step> steps = new ArrayList<>();
   private final Set<String> changed = new HashSet<>();
+
+  private final Set<String> missed = new HashSet<>();
+  private final Map<String, Integer> lastSteps = new HashMap<>();
+  private boolean hasInvalidatedTags;
 
   /** How many of the steps came before the last rollback to a savepoint. */
   private int doubtful;
@@ -36,10 +42,15 @@ final class Transaction implements TransactionSynchronization {
         && !TransactionSynchronizationManager.isCurrentTransactionReadOnly();
   }
 
+  /** Null unless a cache has something to do at the end of this thread's transaction. */
+  static @Nullable Transaction begun() {
+    return (Transaction) TransactionSynchronizationManager.getResource(Transaction.class);
+  }
+
   static Transaction current() {
-    @Nullable Object known = TransactionSynchronizationManager.getResource(Transaction.class);
-    if (known instanceof Transaction transaction) {
-      return transaction;
+    Transaction known = begun();
+    if (known != null) {
+      return known;
     }
     var transaction = new Transaction();
     TransactionSynchronizationManager.registerSynchronization(transaction);
@@ -51,6 +62,15 @@ final class Transaction implements TransactionSynchronization {
     steps.add(new Step(committed, rolledBack, inDoubt));
   }
 
+  /** Adds the step for a value that has been stored, in place of that for the key's last one. */
+  void atEnd(String key, Runnable committed, Runnable otherwise) {
+    Integer last = lastSteps.put(key, steps.size());
+    if (last != null) {
+      steps.set(last, new Step(NOTHING, NOTHING, NOTHING));
+    }
+    atEnd(committed, otherwise, otherwise);
+  }
+
   /** Records that the data behind a key, or behind a whole cache, has uncommitted changes. */
   void markChanged(String name) {
     changed.add(name);
@@ -60,9 +80,28 @@ final class Transaction implements TransactionSynchronization {
     return changed.contains(name);
   }
 
+  void markTagsInvalidated() {
+    hasInvalidatedTags = true;
+  }
+
+  boolean hasInvalidatedTags() {
+    return hasInvalidatedTags;
+  }
+
+  /** Records a miss, after which Spring puts what the method has read. */
+  void markMissed(String name) {
+    missed.add(name);
+  }
+
+  boolean takeMiss(String name) {
+    return missed.remove(name);
+  }
+
   @Override
   public void suspend() {
-    TransactionSynchronizationManager.unbindResourceIfPossible(Transaction.class);
+    if (equals(begun())) {
+      TransactionSynchronizationManager.unbindResource(Transaction.class);
+    }
   }
 
   @Override
@@ -76,9 +115,25 @@ final class Transaction implements TransactionSynchronization {
     doubtful = steps.size();
   }
 
+  /** Under JTA, the calls after this one can come on another thread. */
+  @Override
+  public void beforeCompletion() {
+    suspend();
+  }
+
+  @Override
+  public void afterCommit() {
+    settle(STATUS_COMMITTED);
+  }
+
+  /** One that began in an application's {@code afterCommit} hook hears only this. */
   @Override
   public void afterCompletion(int status) {
     suspend();
+    settle(status);
+  }
+
+  private void settle(int status) {
     for (int at = 0; at < steps.size(); at++) {
       Step step = steps.get(at);
       if (status == STATUS_ROLLED_BACK) {
@@ -87,6 +142,7 @@ final class Transaction implements TransactionSynchronization {
         run(status == STATUS_COMMITTED && at >= doubtful ? step.committed() : step.inDoubt());
       }
     }
+    steps.clear();
   }
 
   /** Goes before the application's listeners, so that they find the cache up to date. */

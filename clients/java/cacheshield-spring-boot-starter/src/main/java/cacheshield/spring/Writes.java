@@ -3,7 +3,9 @@ package cacheshield.spring;
 import static cacheshield.spring.Transaction.NOTHING;
 
 import cacheshield.Cached;
+import cacheshield.LimitFullException;
 import cacheshield.Shield;
+import cacheshield.ShieldTimeoutException;
 import cacheshield.UnavailableException;
 import io.netty.util.concurrent.FastThreadLocalThread;
 import java.time.Duration;
@@ -44,14 +46,20 @@ final class Writes {
         || Schedulers.isInNonBlockingThread();
   }
 
-  void put(String key, Supplier<Entry> value) {
-    if (isDeferred()) {
+  /**
+   * @param isChanged whether the transaction keeps this key out of the cache until its commit
+   */
+  void put(String key, Supplier<Entry> value, boolean isChanged) {
+    Runnable drop = () -> drop(key);
+    if (isChanged && !isDeferred() && Transaction.current().takeMiss(key)) {
+      // A put has no lease, so at the commit it could undo another caller's eviction.
+      Transaction.current().atEnd(drop, NOTHING, drop);
+    } else if (isChanged || isDeferred()) {
       Transaction.current().markChanged(key);
-      Transaction.current().atEnd(() -> store(key, value.get(), false), NOTHING, () -> drop(key));
+      Transaction.current().atEnd(() -> storeOrDrop(key, value), NOTHING, drop);
     } else if (Transaction.mayWrite()) {
       Entry entry = value.get();
-      Transaction.current().markChanged(key);
-      settleLater(key, entry);
+      Transaction.current().atEnd(key, () -> confirmOrDrop(key, entry), drop);
       store(key, entry, true);
     } else {
       store(key, value.get(), false);
@@ -99,11 +107,33 @@ final class Writes {
     Transaction.current().atEnd(() -> confirm(key, entry), () -> drop(key), () -> drop(key));
   }
 
-  /** The lease makes sure that an eviction or a put by somebody else isn't undone. */
-  private void confirm(String key, Entry entry) {
-    if (holds(key, entry)) {
-      shield.get().refresh(key, rules.commit, () -> holds(key, entry) ? entry : null);
+  /** Nobody hears that the value can't be stored, so the old one must go. */
+  private void storeOrDrop(String key, Supplier<Entry> value) {
+    try {
+      store(key, value.get(), false);
+    } catch (RuntimeException e) {
+      drop(key);
+      throw e;
     }
+  }
+
+  /** If the put has expired or gone, the key may hold the row as it was before the commit. */
+  private void confirmOrDrop(String key, Entry entry) {
+    try {
+      if (!confirm(key, entry)) {
+        drop(key);
+      }
+    } catch (LimitFullException | ShieldTimeoutException e) {
+      drop(key);
+    } catch (UnavailableException e) {
+      LOG.debug("A value was not cached", e);
+    }
+  }
+
+  /** The lease makes sure that an eviction or a put by somebody else isn't undone. */
+  private boolean confirm(String key, Entry entry) {
+    return holds(key, entry)
+        && shield.get().refresh(key, rules.commit, () -> holds(key, entry) ? entry : null);
   }
 
   private boolean holds(String key, Entry entry) {
@@ -129,7 +159,7 @@ final class Writes {
     }
   }
 
-  private static void forget(CompletableFuture<?> write) {
+  static void forget(CompletableFuture<?> write) {
     var unused =
         write.exceptionally(
             error -> {

@@ -105,6 +105,15 @@ class AnnotationsIT extends Apps {
   }
 
   @Test
+  void twoLayersMayCacheTheSameKey() {
+    Shop shop = shop();
+    assertThat(shop.sync(1, () -> shop.sync(1, () -> "a"))).isEqualTo("a");
+    assertThat(shop.later(2, () -> shop.later(2, () -> completedFuture("b"))).join())
+        .isEqualTo("b");
+    assertThat(List.of(shop.sync(1, NEVER), shop.sync(2, NEVER))).containsExactly("a", "b");
+  }
+
+  @Test
   void aNullThatIsNotAllowedIsRefused() {
     Shop shop = shop("spring.cache.redis.cache-null-values=false");
     assertThatThrownBy(() -> shop.sync(1, () -> null)).isInstanceOf(IllegalArgumentException.class);

@@ -195,6 +195,25 @@ class SettingsIT extends Apps {
     assertThat(shop.sync(1, () -> lamp)).isEqualTo(lamp);
   }
 
+  @Test
+  void theDefaultsAddTagsAndLengthenNoTtl() {
+    var app =
+        start(
+            "cacheshield.defaults.ttl=1d",
+            "cacheshield.defaults.tags=" + prefix,
+            "cacheshield.caches.items.tags=category:{result.category}");
+    Shop shop = app.getBean(Shop.class);
+    shop.put(1, new Shop.Item("lights", List.of()));
+    assertThat(life(app, 1)).isBetween(1L, 3_600_000L);
+    var tags = app.getBean(CacheTags.class);
+    // A Netty thread sends it without waiting.
+    var client = app.getBean(LettuceConnectionFactory.class).getRequiredNativeClient();
+    client.getResources().eventExecutorGroup().execute(() -> tags.invalidate(prefix));
+    eventually(() -> app.getBean(CacheManager.class).getCache("items").get(1) == null);
+    assertThatThrownBy(() -> shop.sync(2, () -> "no item"))
+        .hasMessageContaining("'category:{result.category}'");
+  }
+
   @ParameterizedTest
   @CsvSource({
     "caches.items.ttl, soon",

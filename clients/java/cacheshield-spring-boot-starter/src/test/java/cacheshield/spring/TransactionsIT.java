@@ -16,6 +16,8 @@ import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
 import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.transaction.support.TransactionTemplate;
 
 class TransactionsIT extends Apps {
@@ -36,7 +38,7 @@ class TransactionsIT extends Apps {
 
   private void begin(boolean aware) {
     db.execute("create table item as select cast('old' as varchar) as name");
-    app = start(aware ? Aware.class : Shop.class);
+    app = start(aware ? Aware.class : Shop.class, "cacheshield.defaults.tags=" + prefix);
     shop = app.getBean(Shop.class);
   }
 
@@ -100,17 +102,78 @@ class TransactionsIT extends Apps {
   @ValueSource(booleans = {false, true})
   void anEvictionOutlastsReadsDuringItsTransaction(boolean aware) {
     begin(aware);
-    for (Runnable eviction : List.<Runnable>of(() -> shop.evict(1), shop::clear)) {
+    Runnable byTag = () -> app.getBean(CacheTags.class).invalidate(prefix);
+    for (Runnable eviction : List.<Runnable>of(() -> shop.evict(1), shop::clear, byTag)) {
       Object before = shop.sync(1, this::row);
       transaction.executeWithoutResult(
           status -> {
             rename(before + "+");
             eviction.run();
-            assertThat(shop.sync(1, this::row)).isEqualTo(aware ? before : before + "+");
-            assertThat(inThread(() -> shop.sync(1, this::row)).join()).isEqualTo(before);
+            for (int round = 0; round < 2; round++) {
+              assertThat(shop.sync(1, this::row)).isEqualTo(before + "+");
+              assertThat(shop.plain(1, this::row)).isEqualTo(before + "+");
+              assertThat(inThread(() -> shop.sync(1, this::row)).join()).isEqualTo(before);
+            }
           });
       assertThat(shop.sync(1, this::row)).isEqualTo(before + "+");
     }
+  }
+
+  @Test
+  void aPutOutlastsItsShortTtlAndAnEarlierClear() {
+    begin(false);
+    transaction.executeWithoutResult(
+        status -> {
+          shop.put(1, rename("new"));
+          // As when the transaction takes longer than an uncommitted value lives.
+          inThread(() -> app.getBean(CacheManager.class).getCache("items").evictIfPresent(1))
+              .join();
+          assertThat(inThread(() -> shop.sync(1, this::row)).join()).isEqualTo("old");
+        });
+    assertThat(shop.sync(1, this::row)).isEqualTo("new");
+
+    transaction.executeWithoutResult(
+        status -> {
+          shop.clear();
+          shop.put(1, "warm");
+        });
+    assertThat(shop.sync(1, NEVER)).isEqualTo("warm");
+
+    transaction.executeWithoutResult(
+        status -> {
+          shop.plain(2, this::row);
+          shop.put(2, rename("newer"));
+        });
+    assertThat(shop.sync(2, NEVER)).isEqualTo("newer");
+  }
+
+  @Test
+  void theCacheIsUpToDateBeforeAnAfterCommitHook() {
+    begin(true);
+    shop.sync(1, this::row);
+    shop.sync(2, this::row);
+    transaction.executeWithoutResult(
+        status -> {
+          rename("new");
+          shop.evict(1);
+          shop.put(2, new Object());
+          TransactionSynchronizationManager.registerSynchronization(
+              new TransactionSynchronization() {
+                @Override
+                public void afterCommit() {
+                  assertThat(
+                          inThread(
+                                  () ->
+                                      List.of(
+                                          shop.sync(1, TransactionsIT.this::row),
+                                          shop.sync(2, TransactionsIT.this::row)))
+                              .join())
+                      .containsExactly("new", "new");
+                  shop.evict(1);
+                }
+              });
+        });
+    assertThat(life(app, 1)).isEqualTo(-2);
   }
 
   @Test
