@@ -16,7 +16,7 @@ func (c *call) reloadBehind(entries []*entry, patience time.Duration) {
 		c.reportServed(entries)
 		return
 	}
-	behind := &call{options: c.options, s: c.s, loader: c.loader, encode: c.encode, decode: c.decode, batch: c.batch}
+	behind := &call{options: c.options, s: c.s, loader: c.loader, valueType: c.valueType, batch: c.batch}
 	for _, e := range entries {
 		behind.entries = append(behind.entries, new(*e))
 		e.token = ""

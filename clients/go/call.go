@@ -15,13 +15,12 @@ const defaultTimeout = 30 * time.Second
 // A call is one use of GetOrLoad or its kin. Only its mailbox is touched by other goroutines.
 type call struct {
 	options
+	valueType
 	s       *Shield
 	ctx     context.Context
 	began   time.Time
 	entries []*entry
 	loader  loader
-	encode  func(Codec, any) ([]byte, error)
-	decode  func(Codec, []byte) (any, error)
 	outer   *frame // The loader that the call was made in.
 	place   *frame // The loader whose place under the limit it uses.
 	mail    mailbox
@@ -55,7 +54,7 @@ func newCall[T any](ctx context.Context, s *Shield, keys []string, opts []Option
 	if err := s.usable(); err != nil {
 		return nil, err
 	}
-	c := &call{options: s.defaults, s: s, began: time.Now(), encode: encode[T], decode: decode[T], outer: frameOf(ctx)}
+	c := &call{options: s.defaults, s: s, began: time.Now(), valueType: typeOf[T]{}, outer: frameOf(ctx)}
 	for _, option := range opts {
 		if err := option(&c.options); err != nil {
 			return nil, err
@@ -162,7 +161,7 @@ func (c *call) refresh() (bool, error) {
 }
 
 func (e *entry) backingOff() error {
-	return fmt.Errorf("%w: %q is loaded again in %v", ErrOriginFailed, e.key, e.left)
+	return fmt.Errorf("%w: nobody may try %q again for %v", ErrOriginFailed, e.key, e.left)
 }
 
 // where returns the entries that match, in a slice that must not be changed.

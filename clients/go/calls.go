@@ -3,13 +3,12 @@ package cacheshield
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 )
 
 // GetOrLoad returns the key's cached value, or loads it, or waits for the caller that is loading it
 // in any process. The value is always as the codec decodes it, so a miss and a hit give the same.
-// If the thing doesn't exist, the error is [ErrNotFound].
+// If the thing doesn't exist, which a loader can also say with a nil pointer, the error is [ErrNotFound].
 func GetOrLoad[T any](ctx context.Context, s *Shield, key string, load func(context.Context) (T, error), opts ...Option) (T, error) {
 	c, err := newLoadingCall[T](ctx, s, []string{key}, one(load), opts)
 	if err != nil {
@@ -19,7 +18,7 @@ func GetOrLoad[T any](ctx context.Context, s *Shield, key string, load func(cont
 	if err := c.run(); err != nil {
 		return *new(T), err
 	}
-	return valueOf[T](c.entries[0])
+	return valueOf[T](c)
 }
 
 // GetMany is [GetOrLoad] for many keys. The loader gets the keys that this caller must load, and
@@ -70,7 +69,7 @@ func Get[T any](ctx context.Context, s *Shield, key string, opts ...Option) (T, 
 	if !c.entries[0].done {
 		return *new(T), ErrMiss
 	}
-	return valueOf[T](c.entries[0])
+	return valueOf[T](c)
 }
 
 // Set stores a value, and voids the loads under way. Two writers' values can land in either order, so
@@ -130,10 +129,7 @@ func many[T any](load func(context.Context, []string) (map[string]T, error)) loa
 	}
 	return func(ctx context.Context, keys []string) (map[string]any, error) {
 		values, err := load(ctx, slices.Clone(keys))
-		if len(keys) > 1 && errors.Is(err, ErrNotFound) {
-			// It is not wrapped, or an outer loader that passed it on would cache a failure as absence.
-			return nil, fmt.Errorf("cacheshield: a loader of several keys must omit those that don't exist, not fail with: %v", err)
-		} else if err != nil {
+		if err != nil {
 			return nil, err
 		}
 		found := make(map[string]any, len(values))
@@ -151,11 +147,11 @@ func many[T any](load func(context.Context, []string) (map[string]T, error)) loa
 	}
 }
 
-func valueOf[T any](e *entry) (T, error) {
-	if e.value == nil {
-		return *new(T), ErrNotFound
+func valueOf[T any](c *call) (T, error) {
+	if c.only.value == nil {
+		return *new(T), notFound{c.only.key, c.missing}
 	}
-	return *e.value.(*T), nil
+	return *c.only.value.(*T), nil
 }
 
 func distinct(keys []string) []string {

@@ -30,7 +30,20 @@ var (
 	ErrClosed = errors.New("cacheshield: the shield is closed")
 )
 
-var errPanicked = errors.New("cacheshield: the loader panicked")
+var (
+	errPanicked = errors.New("cacheshield: the loader panicked")
+	// An outer loader that passes this on has failed, whatever the error wraps.
+	errBatchMissing = errors.New("cacheshield: a loader of several keys must omit those that don't exist, not fail")
+)
+
+// notFound is ErrNotFound for a key. A negative entry doesn't say which of the Missing errors made it, so it is all of them.
+type notFound struct {
+	key     string
+	missing []error
+}
+
+func (e notFound) Error() string   { return fmt.Sprintf("%v: %q", ErrNotFound, e.key) }
+func (e notFound) Unwrap() []error { return append([]error{ErrNotFound}, e.missing...) }
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))

@@ -45,7 +45,12 @@ func (f *Filter) complete() error {
 }
 
 // AddToFilter adds ids to a filter. A writer calls it both before and after it commits a new row.
+// It goes ahead even if ctx has ended, since a filter that lacks a real id turns it away.
 func (s *Shield) AddToFilter(ctx context.Context, name string, ids ...string) error {
+	return s.addToFilter(context.WithoutCancel(ctx), name, ids)
+}
+
+func (s *Shield) addToFilter(ctx context.Context, name string, ids []string) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
@@ -146,12 +151,12 @@ func (s *Shield) scan(ctx context.Context, f Filter) error {
 			return failure
 		}
 		if ids = append(ids, id); len(ids) == idsPerAdd {
-			failure, ids = s.AddToFilter(ctx, f.Name, ids...), ids[:0]
+			failure, ids = s.addToFilter(ctx, f.Name, ids), ids[:0]
 		}
 		return failure
 	})
 	if err := cmp.Or(err, failure, ended(ctx)); err != nil {
 		return err
 	}
-	return s.AddToFilter(ctx, f.Name, ids...)
+	return s.addToFilter(ctx, f.Name, ids)
 }

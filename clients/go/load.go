@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -102,6 +103,10 @@ func (c *call) invoke(entries []*entry, kind EventKind) (results []result, err e
 		return nil, fmt.Errorf("%w: %w", gaveUp(c.ctx, keys[0], false), failure)
 	case len(keys) == 1 && c.meansMissing(failure):
 		values = nil
+	case errors.Is(failure, ErrNotFound):
+		return nil, fmt.Errorf("%w: %v", errBatchMissing, failure)
+	case c.meansMissing(failure):
+		return nil, fmt.Errorf("%w: %w", errBatchMissing, failure)
 	default:
 		return nil, failure
 	}
@@ -118,6 +123,9 @@ func (c *call) invoke(entries []*entry, kind EventKind) (results []result, err e
 // prepare fails unless the value can be stored and read back.
 func (c *call) prepare(key string, value any) (r result, err error) {
 	r = result{ttl: c.ttl, tags: c.tags, storable: true}
+	if holdsNil(value) {
+		value = nil
+	}
 	if value != nil {
 		if r.data, r.value, err = c.roundTrip(value); err != nil {
 			return r, invalid("the codec can't keep the value of %q: %w", key, err)
@@ -137,8 +145,8 @@ func (c *call) prepare(key string, value any) (r result, err error) {
 			}
 		}
 	}
-	if c.tagsOf != nil {
-		more, err := c.tagsOf(key, value)
+	for _, tagsOf := range c.tagsOf {
+		more, err := tagsOf(key, value)
 		if err != nil {
 			return r, err
 		}
@@ -150,10 +158,22 @@ func (c *call) prepare(key string, value any) (r result, err error) {
 	return r, countTags(r.tags)
 }
 
+// holdsNil reports whether a loaded value is a nil pointer or interface, which says that the thing doesn't exist.
+func holdsNil(pointer any) bool {
+	value := reflect.ValueOf(pointer)
+	for value.Kind() == reflect.Pointer || value.Kind() == reflect.Interface {
+		value = value.Elem()
+	}
+	return !value.IsValid()
+}
+
 func (c *call) roundTrip(pointer any) (data []byte, decoded any, err error) {
 	if data, err = c.encode(c.codec, pointer); err != nil {
 		return nil, nil, err
 	}
 	decoded, err = c.decode(c.codec, slices.Clone(data))
+	if _, isJSON := c.codec.(JSON); isJSON && err == nil {
+		err = checkJSON(data, decoded)
+	}
 	return data, decoded, err
 }

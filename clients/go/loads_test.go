@@ -2,7 +2,6 @@ package cacheshield_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -82,17 +81,6 @@ func TestEachValueOfABatchAndEachAbsenceHasItsOwnTags(t *testing.T) {
 	s.equal(s.ask("CACHE.GET", "b"), "miss")
 }
 
-func TestABatchThatFailsWithErrNotFoundIsNotAbsenceToAnOuterLoader(t *testing.T) {
-	s := newScene(t)
-	_, err := cacheshield.GetOrLoad(s.ctx, s.Shield, "outer", func(ctx context.Context) (map[string]int, error) {
-		return cacheshield.GetMany(ctx, s.Shield, []string{"a", "b"}, func(context.Context, []string) (map[string]int, error) {
-			return nil, cacheshield.ErrNotFound
-		})
-	})
-	s.equal(err != nil && !errors.Is(err, cacheshield.ErrNotFound), true)
-	s.equal(s.ask("CACHE.GET", "outer"), "miss")
-}
-
 func TestAContextThatOutlivesItsLoaderIsAnOrdinaryOne(t *testing.T) {
 	s := newScene(t)
 	var kept context.Context
@@ -152,7 +140,7 @@ func TestAKeptFilterIsBuiltAgainAfterItsScanPanics(t *testing.T) {
 		return fmt.Sprint(s.rdb.Do(s.ctx, "CACHE.BF.CHECK", s.prefix+"ids", "real", "fake").Val()) == "[1 0]"
 	})
 	_, err := cacheshield.GetOrLoad(s.ctx, s.Shield, "k", returns(1), cacheshield.Guard("ids", "fake"))
-	s.equal(err, cacheshield.ErrNotFound)
+	s.fails(err, cacheshield.ErrNotFound, `"k"`)
 }
 
 func TestTheBridgeStoresOnlyWhatGetCanRead(t *testing.T) {
@@ -166,4 +154,40 @@ func TestTheBridgeStoresOnlyWhatGetCanRead(t *testing.T) {
 	s.ok(s.SetNotFound(s.ctx, "broken"))
 	s.storeStale("cold", "old")
 	s.equal(s.rdb.Exists(s.ctx, s.prefix+"tagged", s.prefix+"broken", s.prefix+"cold").Val(), int64(0))
+}
+
+func TestTheBridgeLoadsDirectlyWhileAnInvalidationIsPending(t *testing.T) {
+	var direct atomic.Int64
+	s := newScene(t, cacheshield.Bridge(), cacheshield.OnEvent(func(e cacheshield.Event) {
+		if e.Kind == cacheshield.EventDirectLoad {
+			direct.Add(1)
+		}
+	}))
+	s.ok(s.rdb.Close())
+	s.fails(s.InvalidateTags(s.ctx, []string{"t"}), cacheshield.ErrUnavailable, "retried")
+	s.equal(s.get("k", "value"), "value")
+	s.equal(direct.Load(), int64(1))
+	s.fails(s.Close(), cacheshield.ErrUnavailable, "lost")
+}
+
+func TestAnIDIsAddedAfterItsRequestHasTimedOut(t *testing.T) {
+	s := newScene(t)
+	scan := func(context.Context, func(string) error) error { return nil }
+	_, err := s.RebuildFilter(s.ctx, cacheshield.Filter{Name: "ids", Capacity: 1000, Scan: scan})
+	s.ok(err)
+	ctx, cancel := context.WithTimeout(s.ctx, 0)
+	defer cancel()
+	s.ok(s.AddToFilter(ctx, "ids", "new"))
+	s.equal(s.get("k", "value", cacheshield.Guard("ids", "new")), "value")
+}
+
+func TestAMissAfterHitsLoadsOnceAndFills(t *testing.T) {
+	s := newScene(t)
+	for _, key := range []string{"a", "b"} {
+		s.equal(s.get(key, "first")+s.get(key, "second")+s.get(key, "third"), "firstfirstfirst")
+	}
+	s.ok(s.rdb.Set(s.ctx, s.prefix+"broken", "{", 0).Err())
+	s.equal(s.get("broken", "first")+s.get("broken", "second"), "firstfirst")
+	s.storeStale("a", "old")
+	s.equal(s.get("a", "new"), "new")
 }

@@ -83,12 +83,19 @@ func (n *node) send(ctx context.Context, how manner, requests []*request) {
 	}
 }
 
-// awaitTurn queues a command before its timeout starts, so that a backlog in this process doesn't pass for an outage.
-func (n *node) awaitTurn(ctx context.Context, how manner) error {
+func (n *node) tryTurn() bool {
 	select {
 	case n.turns <- struct{}{}:
-		return nil
+		return true
 	default:
+		return false
+	}
+}
+
+// awaitTurn queues a command before its timeout starts, so that a backlog in this process doesn't pass for an outage.
+func (n *node) awaitTurn(ctx context.Context, how manner) error {
+	if n.tryTurn() {
+		return nil
 	}
 	select {
 	case n.turns <- struct{}{}:

@@ -34,7 +34,7 @@ type options struct {
 	tags                     []string
 	missing                  []error
 	ttlOf                    func(value any) (time.Duration, error)
-	tagsOf                   func(key string, value any) ([]string, error)
+	tagsOf                   []func(key string, value any) ([]string, error)
 	storeIf                  func(value any) (bool, error)
 }
 
@@ -111,10 +111,11 @@ func NullJitter(d time.Duration) Option {
 	return func(o *options) error { o.nullJitter = wire(d); return within("NullJitter", d, 0, longest) }
 }
 
-// Missing names the loader's errors that mean [ErrNotFound], such as sql.ErrNoRows.
+// Missing names the loader's errors that mean [ErrNotFound], such as sql.ErrNoRows. The error for a
+// thing that doesn't exist matches them too. It adds to those that were named before.
 func Missing(errs ...error) Option {
 	return func(o *options) error {
-		o.missing = slices.Clone(errs)
+		o.missing = slices.Concat(o.missing, errs)
 		return given("Missing's error", !slices.Contains(errs, nil))
 	}
 }
@@ -133,21 +134,21 @@ func PassTTL(d time.Duration) Option {
 	return func(o *options) error { o.passTTL = d; return within("PassTTL", d, time.Millisecond, longestLease) }
 }
 
-// Tags gives the entry names by which [Shield.InvalidateTags] can end it. A call's replace the shield's.
+// Tags gives the entry names by which [Shield.InvalidateTags] can end it. It adds to those that were given before.
 func Tags(tags ...string) Option {
-	return func(o *options) error { o.tags = slices.Clone(tags); return countTags(tags) }
+	return func(o *options) error { o.tags = slices.Concat(o.tags, tags); return countTags(o.tags) }
 }
 
 // TagsFunc adds tags that depend on what was loaded. It is asked about a thing that doesn't exist
 // too, with the zero value and found false, so that its negative entry can be invalidated.
 func TagsFunc[T any](tags func(key string, value T, found bool) []string) Option {
 	return func(o *options) error {
-		o.tagsOf = func(key string, value any) ([]string, error) {
+		o.tagsOf = append(slices.Clip(o.tagsOf), func(key string, value any) ([]string, error) {
 			if value == nil {
 				return tags(key, *new(T), false), nil
 			}
 			return ask("TagsFunc", func(typed T) []string { return tags(key, typed, true) }, value)
-		}
+		})
 		return given("TagsFunc", tags != nil)
 	}
 }
@@ -238,6 +239,9 @@ func countTags(tags []string) error {
 }
 
 func (o *options) meansMissing(err error) bool {
+	if errors.Is(err, errBatchMissing) {
+		return false
+	}
 	return errors.Is(err, ErrNotFound) || slices.ContainsFunc(o.missing, func(each error) bool { return errors.Is(err, each) })
 }
 

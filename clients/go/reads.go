@@ -80,12 +80,7 @@ func (c *call) readOnce(entries []*entry) error {
 	if ended(c.ctx) != nil {
 		return gaveUp(c.ctx, entries[0].key, entries[0].state == busy)
 	}
-	entries = where(entries, func(e *entry) bool {
-		if c.s.isPending(c.ctx, e.key) {
-			e.reply = reply{state: down, err: fmt.Errorf("%w: an invalidation of %q is pending", ErrUnavailable, e.key)}
-		}
-		return e.state != down
-	})
+	entries = c.readable(c.ctx, entries)
 	size := keysPerRead
 	if c.s.servers.cluster != nil {
 		size = 1
@@ -110,11 +105,24 @@ func (c *call) readOnce(entries []*entry) error {
 		// Every token goes on record before an error is returned, so that it is released.
 		refused = cmp.Or(refused, c.accept(e, raw))
 	}
+	if isHit := c.only.state == hit; !c.batch && isHit != c.s.isHitting.Load() {
+		c.s.isHitting.Store(isHit)
+	}
 	withdrawTickets(lost)
 	if refused != nil {
 		return refused
 	}
 	return c.openInboxes(entries, sent)
+}
+
+// readable returns the entries that Redis may be asked for. One that a pending invalidation covers counts as down.
+func (c *call) readable(ctx context.Context, entries []*entry) []*entry {
+	for _, e := range entries {
+		if e.state = unread; c.s.isPending(ctx, e.key) {
+			e.state, e.err = down, fmt.Errorf("%w: an invalidation of %q is pending", ErrUnavailable, e.key)
+		}
+	}
+	return where(entries, isUnread)
 }
 
 func (c *call) accept(e *entry, raw any) (err error) {
@@ -241,7 +249,7 @@ func hashTag(key string) string {
 
 // peek serves the entries that need no load. After an error, any stale value will do.
 func (c *call) peek(ctx context.Context, afterError bool) error {
-	entries := where(c.lacking(), func(e *entry) bool { return !c.s.isPending(ctx, e.key) })
+	entries := c.readable(ctx, c.lacking())
 	requests := make([]*request, len(entries))
 	for i, e := range entries {
 		if requests[i] = keyed("CACHE.GET", c.s.prefix+e.key); c.wantsFresh() && !afterError {

@@ -24,6 +24,11 @@ func (c *call) resolve() error {
 	if c.s.bridge {
 		return c.resolvePlain()
 	}
+	if c.place == nil && c.glance() {
+		if err := c.advance(c.entries); err != nil || c.only.done {
+			return err
+		}
+	}
 	if c.place != nil {
 		// Hits don't wait for the turn, and no lease is held while waiting for it.
 		if !c.place.tryTurn() {
@@ -52,15 +57,20 @@ func (c *call) resolve() error {
 		if err := c.collect(); err != nil {
 			return err
 		}
-		var p plan
-		for _, e := range open {
-			c.sort(e, &p)
-		}
-		if err := c.act(&p); err != nil {
+		if err := c.advance(open); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// advance does what the entries' latest replies ask.
+func (c *call) advance(entries []*entry) error {
+	var p plan
+	for _, e := range entries {
+		c.sort(e, &p)
+	}
+	return c.act(&p)
 }
 
 // sort serves an entry, or notes what it needs.

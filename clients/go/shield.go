@@ -27,6 +27,8 @@ type Shield struct {
 	pending pending
 	reloads chan struct{} // Holds a token for each background load.
 
+	isHitting atomic.Bool // The latest read of one key hit, so the next is likely to.
+
 	life    context.Context // Ends when Close begins.
 	stop    context.CancelFunc
 	spawnMu sync.Mutex

@@ -38,7 +38,7 @@ func newScene(t *testing.T, settings ...cacheshield.Setting) *scene {
 		cacheshield.RedisTimeout(20 * time.Second), cacheshield.Logger(slog.New(slog.DiscardHandler)),
 	}
 	s.Shield = cacheshield.New(s.rdb, append(usual, settings...)...)
-	t.Cleanup(func() { s.ok(errors.Join(s.Close(), s.rdb.Close())) })
+	t.Cleanup(func() { defer s.rdb.Close(); s.ok(s.Close()) })
 	return s
 }
 
