@@ -4,7 +4,7 @@
 
   <groupId>cacheshield</groupId>
   <artifactId>cacheshield-parent</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <packaging>pom</packaging>
 
   <modules>
