@@ -63,7 +63,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
                 codec::decode_invalidation(&codec::encode_invalidation(&record)).as_ref(),
                 Some(&record)
             );
-            new_cache().invalidate_tags(&record, NOW);
         }
     });
+    // A print of five bytes may get a stale window and a hold, so applying a record has the setting's bound instead.
+    if let Some(record) = codec::decode_invalidation(input) {
+        let mut cache = new_cache();
+        cache.settings.max_tag_memory = 16 << 10;
+        cache.invalidate_tags(&record, NOW);
+        assert!(cache.tag_memory() <= 22 << 10);
+    }
 });
