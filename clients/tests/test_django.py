@@ -228,6 +228,15 @@ def test_a_value_inherits_tags_even_through_a_hit(cache, alias, tags):
     assert cache.get_many(["outer", "middle", "inner"]) == {}
 
 
+@pytest.mark.parametrize("tag", ["tenant", "own"])
+@pytest.mark.parametrize("own", [["own"], lambda value: ["own"]], ids=["list", "function"])
+def test_a_calls_tags_add_to_those_in_the_settings(own, tag):
+    cache = FakeShieldCache("", {"KEY_PREFIX": "p", "SHIELD": {"tags": ["tenant"]}})
+    assert cache.get_or_set("k", 5, tags=own) == cache.get("k") == 5
+    cache.invalidate_tags([tag])
+    assert cache.get("k") is None
+
+
 @alone
 def test_a_value_that_inherits_too_many_tags_is_not_stored(cache):
     def load():

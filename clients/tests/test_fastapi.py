@@ -118,6 +118,20 @@ async def test_a_herd_loads_once_and_a_tag_drops_the_page(site):
     assert [await site.json("/p/7"), await site.json("/p/8")] == [3, 2]
 
 
+@pytest.mark.parametrize("tag", ["shield:1", "cache", "product:7"])
+async def test_the_tags_of_shield_cache_and_route_add_up(tag):
+    shield = AsyncFakeShield(tags=lambda number: [f"shield:{number}"])
+    site = Site(ShieldCache(shield, ttl="1m", tags=["cache"]))
+
+    @site.route("/p/{id}", tags=["product:{id}"])
+    def product(id: int):
+        return site.load()
+
+    assert [await site.json("/p/7"), await site.json("/p/7")] == [1, 1]
+    await shield.invalidate_tags([tag])
+    assert await site.json("/p/7") == 2
+
+
 @standalone
 async def test_only_what_the_response_model_shows_is_stored(site, redis):
     class Shown(BaseModel):

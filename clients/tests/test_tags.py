@@ -81,13 +81,16 @@ def test_negative_entries_are_tagged(app: App, redis: Standalone) -> None:
 @standalone
 @pytest.mark.parametrize("method", [None, "refresh"])
 def test_a_cached_functions_tags_are_templates(
-    app: App, redis: Standalone, method: str | None
+    start: Start, redis: Standalone, method: str | None
 ) -> None:
+    app = start(tags=["page:{pk}"])
     for pk in (7, 8):
         fields = {"owner": "a:b", "pk": pk}
         assert app.cached("page:{pk}", fields, method, returns=1, tags=["row:{owner}:{pk}"]).value
     assert app.invalidate_tags(["row:a:b:7"]).value is None
     assert states(redis, ["page:7", "page:8"]) == ["miss", "hit"]
+    assert app.invalidate_tags(["page:8"]).value is None
+    assert states(redis, ["page:8"]) == ["miss"]
 
 
 @pytest.mark.only("standalone", "cluster")
@@ -109,6 +112,19 @@ def test_the_prefix_goes_before_tags(start: Start, redis: Standalone) -> None:
     assert states(redis, ["one:k", "other:k"]) == ["miss", "hit"]
     redis.owner("k")(INVALIDATE, 1, "other:x")
     assert other.peek("k").value == MISS
+
+
+@standalone
+def test_a_calls_tags_add_to_the_shields(start: Start, redis: Standalone) -> None:
+    app, keys = start(tags=["tenant"]), ["list", "function", "set", "absent"]
+    for tag in ("tenant", "own"):
+        assert app.get("list", returns=1, tags=["own"]).value == 1
+        assert app.get("function", returns={"tags": ["own"]}, tags=member("tags")).value
+        assert app.set("set", 1, tags=["own"]).value is None
+        assert app.get("absent", returns=None, tags=["own"]).value is None
+        assert states(redis, keys) == ["hit", "hit", "hit", "null"]
+        assert app.invalidate_tags([tag]).value is None
+        assert states(redis, keys) == ["miss"] * 4
 
 
 @standalone

@@ -3,7 +3,7 @@
 import { isPlain } from "./codec.js";
 import { quoted } from "./errors.js";
 import { itemTemplate, keyTemplate, tagTemplate } from "./keys.js";
-import { checked, mustBe, type Policy, tagList } from "./policy.js";
+import { checked, mustBe, type Policy, type Tagging, tagList } from "./policy.js";
 
 /** A cached function. Its methods take the same arguments as it does. */
 export interface Cached<Args extends unknown[], Result> {
@@ -41,27 +41,40 @@ export interface Calls {
   invalidate(key: string): Promise<boolean>;
 }
 
+/** Fills templates in. There is none for tags that are the same for all arguments. */
+function filler(tags: Tagging): ((args: unknown[]) => readonly string[]) | undefined {
+  if (typeof tags === "function") return undefined;
+  const templates = tags.map(tagTemplate);
+  if (!tags.some((tag) => /[{}]/.test(tag))) return undefined;
+  return (args) =>
+    tagList(
+      "tags",
+      templates.map((tagOf) => tagOf(args)),
+    );
+}
+
 export function cached<Args extends unknown[]>(
   shield: Calls,
   naming: string | ((...args: Args) => string),
   loader: (...args: Args) => unknown,
   policy: Policy,
 ): Cached<Args, unknown> {
-  const { guard, tags } = policy;
+  const { guard } = policy;
   if (typeof naming !== "string" && typeof naming !== "function") {
     throw mustBe("the key", "a template or a function", naming);
   }
   const keyOf =
     typeof naming === "string" ? keyTemplate(naming) : (args: Args) => checked(naming(...args));
   const itemOf = typeof guard?.item === "string" ? itemTemplate(guard.item) : undefined;
-  const templates = typeof tags === "function" ? [] : tags.map(tagTemplate);
-  const tagsOf = (args: Args) =>
-    tagList(
-      "tags",
-      templates.map((tagOf) => tagOf(args)),
-    );
+  const [own, shields] = [filler(policy.tags), filler(policy.shieldTags)];
   const tagged = (args: Args): Policy =>
-    templates.length > 0 ? { ...policy, tags: tagsOf(args) } : policy;
+    own || shields
+      ? {
+          ...policy,
+          tags: own?.(args) ?? policy.tags,
+          shieldTags: shields?.(args) ?? policy.shieldTags,
+        }
+      : policy;
   const policyOf = (args: Args): Policy =>
     guard && itemOf
       ? { ...tagged(args), guard: { filter: guard.filter, item: itemOf(args) } }

@@ -6,7 +6,7 @@ import { lifetime } from "./durations.js";
 import { messageOf, quoted } from "./errors.js";
 import { type Config, flag, type Policy, tagList } from "./policy.js";
 import type { Entry } from "./store.js";
-import { refuseMistaken } from "./tags.js";
+import { refuseMistaken, warnOfTemplates } from "./tags.js";
 
 const RESULT = "the result of tags";
 
@@ -42,24 +42,36 @@ export function entryOf(
   data: Buffer | string | null,
 ): Entry | undefined {
   if (!data) return negativeEntry(config, policy, key);
-  const { ttl, tags: given } = policy;
-  const tags = typeof given === "function" ? computedTags(key, () => given(value, key)) : given;
+  const { ttl } = policy;
+  const tags = allTags(config, policy, key, value);
   if (typeof ttl !== "function") return { data, ttl: ttl as number, tags };
   const result = consult("ttl", ttl, value);
   const life = lifetime("the result of ttl", /^\s*-\d/.test(String(result)) ? 0 : result);
   return life > 0 ? { data, ttl: life, tags } : undefined;
 }
 
-export function negativeEntry(config: Config, { tags }: Policy, key: string): Entry | undefined {
-  if (typeof tags !== "function") return { data: null, tags };
+export function negativeEntry(config: Config, policy: Policy, key: string): Entry | undefined {
   try {
-    return { data: null, tags: computedTags(key, () => tags(null, key)) };
+    return { data: null, tags: allTags(config, policy, key, null) };
   } catch (error) {
     // Stored without its tags, it would outlive their invalidation.
     const advice = "have the tags function return tags for null, from its second argument, the key";
     config.logOnce("tags of null", `the absence of ${quoted(key)} is not cached: ${advice}`, error);
     return undefined;
   }
+}
+
+/** The shield's tags and the call's. */
+function allTags(config: Config, policy: Policy, key: string, value: unknown): readonly string[] {
+  const { shieldTags, tags } = policy;
+  // Where `cached` has filled them in, they are another list.
+  if (shieldTags === config.defaults.tags && typeof shieldTags !== "function") {
+    warnOfTemplates(shieldTags, config);
+  }
+  const all = [shieldTags, tags].flatMap((given) =>
+    typeof given === "function" ? computedTags(key, () => given(value, key)) : given,
+  );
+  return tagList("tags", all);
 }
 
 function computedTags(key: string, compute: () => unknown): readonly string[] {

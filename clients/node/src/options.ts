@@ -63,6 +63,7 @@ export interface SetOptions<T = unknown> {
   /**
    * Names by which `invalidateTags` ends the entry, at most 1,024. A function gets the value and the
    * key. It is asked about `null` too, and if it throws on that, the absence is not cached.
+   * A call's tags add to the shield's.
    */
   tags?: Tags | TagsOf<T> | null;
   codec?: Codec | null;

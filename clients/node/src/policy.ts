@@ -15,6 +15,9 @@ export type Jitter = number | `${number}%`;
 /** A call's options. Times are in milliseconds, and `Infinity` is for ever. */
 export type Policy = ReturnType<typeof policyOf>;
 
+/** A checked `tags` option. */
+export type Tagging = readonly string[] | ((value: unknown, key: string) => unknown);
+
 /** How a key is invalidated. Zero means no stale window, and no hold. */
 export interface Invalidation {
   stale: number;
@@ -44,6 +47,7 @@ const LOAD_OPTIONS: Names = new Set([
   ...(["beta", "limit", "autorelease", "guard"] as const),
 ]);
 
+/** The tags of `defaults` must have been checked, as `configOf` does. */
 export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIONS) {
   // Adding to a copy that was made by spreading is many times slower.
   const given: Options = Object.assign({}, defaults);
@@ -62,6 +66,12 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
   const fresh = flag("fresh", given.fresh ?? false);
   if (beta != null && !(Number.isFinite(beta) && beta >= 0)) {
     throw new RangeError(`beta must be a finite number from 0, not ${inspect(beta)}`);
+  }
+
+  const shieldTags = (defaults.tags ?? NO_TAGS) as Tagging;
+  const tags = tagsOf(options?.tags);
+  if (typeof shieldTags !== "function" && typeof tags !== "function") {
+    if (shieldTags.length + tags.length > MOST_TAGS) tagList("tags", [...shieldTags, ...tags]);
   }
 
   return {
@@ -95,7 +105,9 @@ export function policyOf(defaults: Options, options: Options, names = LOAD_OPTIO
     autorelease: flag("autorelease", given.autorelease ?? true),
     guard: guardOf(given.guard),
     codec: codecOf(given.codec),
-    tags: tagsOf(given.tags),
+    tags,
+    /** Every entry gets these too. They are joined to the call's only when it is stored. */
+    shieldTags,
   };
 }
 
@@ -136,7 +148,7 @@ export function configOf(settings: Settings) {
     ...defaults
   } = settings;
   // A bad default fails here rather than in the first call.
-  policyOf({}, defaults);
+  defaults.tags = policyOf({}, defaults).tags as Options["tags"];
   if (typeof prefix !== "string") throw mustBe("prefix", "a string", prefix);
   if (typeof logger?.warn !== "function") throw mustBe("logger", "an object with warn()", logger);
   if (observer != null && [observer.event, observer.begin].some((f) => typeof f !== "function")) {
@@ -219,9 +231,7 @@ export function tagList(name: string, value: unknown): readonly string[] {
   throw new RangeError(`an entry can have at most ${MOST_TAGS} tags, not ${tags.length}`);
 }
 
-function tagsOf(
-  tags: Options["tags"],
-): readonly string[] | ((value: unknown, key: string) => unknown) {
+function tagsOf(tags: Options["tags"]): Tagging {
   if (tags == null) return NO_TAGS;
   return typeof tags === "function" ? synchronous("tags", tags) : tagList("tags", tags);
 }

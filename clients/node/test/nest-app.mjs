@@ -5,7 +5,7 @@ import { Controller, Get, Module, Req, Res, UseInterceptors } from "@nestjs/comm
 import { NestFactory } from "@nestjs/core";
 
 /** Each route is its handler, which gets the request and the response, and then its decorators. */
-export async function serve({ imports, interceptor, routes, adapter, globals = [] }) {
+export async function serve({ imports, interceptor, routes, adapter, globals = [], providers }) {
   class Routes {}
   for (const [name, [handler, ...decorators]] of Object.entries(routes)) {
     Routes.prototype[name] = (request, response) => handler(request, response);
@@ -17,7 +17,7 @@ export async function serve({ imports, interceptor, routes, adapter, globals = [
   Controller()(Routes);
   UseInterceptors(interceptor)(Routes);
   class App {}
-  Module({ imports, controllers: [Routes] })(App);
+  Module({ imports, controllers: [Routes], providers })(App);
   const options = { logger: false, abortOnError: false, forceCloseConnections: true };
   const app = await NestFactory.create(App, ...(adapter ? [adapter] : []), options);
   app.useGlobalInterceptors(...globals);

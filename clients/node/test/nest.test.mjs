@@ -7,11 +7,12 @@ import {
   ForbiddenException,
   Header,
   Post,
+  Scope,
   Sse,
   StreamableFile,
   UseInterceptors,
 } from "@nestjs/common";
-import { Reflector } from "@nestjs/core";
+import { APP_INTERCEPTOR, Reflector } from "@nestjs/core";
 import { FastifyAdapter } from "@nestjs/platform-fastify";
 import { Shield } from "cacheshield";
 import { CacheOptions, ShieldCacheModule, ShieldInterceptor } from "cacheshield/nest";
@@ -19,10 +20,11 @@ import { of } from "rxjs";
 import { serve } from "./nest-app.mjs";
 import { cacheSettings, closedClient } from "./support.mjs";
 
-async function start(t, routes, { adapter, globals, ...given } = {}) {
+async function start(t, routes, { adapter, globals, providers, ...given } = {}) {
   const useFactory = () => cacheSettings({ ttl: 60_000, ignoreHeaders: ["X-Who"], ...given });
   const imports = [ShieldCacheModule.registerAsync({ useFactory, isGlobal: true })];
-  const app = await serve({ imports, interceptor: ShieldInterceptor, routes, adapter, globals });
+  const interceptor = ShieldInterceptor;
+  const app = await serve({ imports, interceptor, routes, adapter, globals, providers });
   t.after(() => app.close());
   const base = await app.getUrl();
   async function get(path, headers, method) {
@@ -147,6 +149,40 @@ test("a hit never shows what ClassSerializerInterceptor leaves out", async (t) =
       await get(path);
       assert.deepEqual(await get(path), { status: 200, body: '{"user":{"name":"ann"}}', cache });
     }
+  }
+});
+
+test("nor what a request-scoped global serializer leaves out", async (t) => {
+  class User {
+    password = "secret";
+  }
+  const transformerPackage = { classToPlain: (body) => (body instanceof User ? {} : body) };
+  class Scoped extends ClassSerializerInterceptor {
+    constructor() {
+      super(new Reflector(), { transformerPackage });
+    }
+  }
+  const routes = { user: [() => new User()], plain: [() => ({})] };
+  for (const made of [{ useClass: Scoped }, { useFactory: () => new Scoped() }]) {
+    const providers = [{ provide: APP_INTERCEPTOR, scope: Scope.REQUEST, ...made }];
+    const { get } = await start(t, routes, { providers });
+    for (const [path, cache] of Object.entries({ user: "MISS", plain: "HIT" })) {
+      await get(path);
+      assert.deepEqual(await get(path), { status: 200, body: "{}", cache });
+    }
+  }
+});
+
+test("a handler's tags add to its controller's", async (t) => {
+  const onController = ({ constructor: controller }) => CacheOptions({ tags: ["all"] })(controller);
+  const { get, cache } = await start(t, {
+    page: [() => "page", CacheOptions({ tags: ["own"] }), onController],
+  });
+  await get("page");
+  for (const tag of ["all", "own"]) {
+    assert.equal((await get("page")).cache, "HIT");
+    await cache.shield.invalidateTags([tag]);
+    assert.equal((await get("page")).cache, "MISS");
   }
 });
 

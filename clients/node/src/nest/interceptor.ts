@@ -13,6 +13,7 @@ import { from, lastValueFrom, type Observable, of, toArray } from "rxjs";
 import { span } from "../cache-manager/options.js";
 import { ShieldCache } from "../cache-manager.js";
 import { LimitFullError, messageOf, OriginFailedError, ShieldTimeoutError } from "../errors.js";
+import { tagList } from "../policy.js";
 import { type Request, Requests, variant } from "./requests.js";
 import { PLAIN_ROUTE, ROUTE_OPTIONS, type Route } from "./route.js";
 import { Serializers } from "./serializers.js";
@@ -44,7 +45,7 @@ export class ShieldInterceptor extends CacheInterceptor {
     next: CallHandler,
   ): Promise<Observable<unknown>> {
     const route = this.#metadata<Route>(ROUTE_OPTIONS, context) ?? PLAIN_ROUTE;
-    const { shared, vary, tags, options } = route;
+    const { shared, vary, options } = route;
     const key = this.#admits(context, shared) && (await this.trackBy(context));
     if (!key) return next.handle();
 
@@ -90,7 +91,7 @@ export class ShieldInterceptor extends CacheInterceptor {
         ...options,
         // These get the handler's own result, and not its copy.
         storeIf: storeIf && (() => storeIf(results?.[0])),
-        tags: tags && (() => tags(results?.[0], context)),
+        tags: () => this.#tags(context, results?.[0]),
       });
       if (results) return from(results);
       if (body === null) return next.handle();
@@ -113,6 +114,14 @@ export class ShieldInterceptor extends CacheInterceptor {
     if (context.getType() !== "http") return shared;
     if (!this.isRequestCacheable(context) || this.#metadata(SSE_METADATA, context)) return false;
     return shared || this.shieldRequests.isAnonymous(context.switchToHttp().getRequest());
+  }
+
+  /** The controller's tags and the handler's. */
+  #tags(context: ExecutionContext, body: unknown): string[] {
+    return [context.getClass(), context.getHandler()].flatMap((target) => {
+      const tags = this.reflector.get<Route | undefined>(ROUTE_OPTIONS, target)?.tags;
+      return tags ? tagList("the result of tags", tags(body, context)) : [];
+    });
   }
 
   #metadata<T>(name: string, context: ExecutionContext): T | undefined {

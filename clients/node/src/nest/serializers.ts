@@ -14,6 +14,9 @@ function hasInstances(data: unknown): boolean {
   return !(Array.isArray(data) || isPlain(data)) || Object.values(data).some(hasInstances);
 }
 
+/** Stands for what a factory makes for each request, which may be any serializer. */
+class UnknownSerializer extends ClassSerializerInterceptor {}
+
 /** An interceptor is bound as an object or as a class. */
 const isSerializer = (bound: { prototype?: unknown }) =>
   bound === ClassSerializerInterceptor ||
@@ -50,6 +53,9 @@ export class Serializers {
       (target) => Reflect.getMetadata(INTERCEPTORS_METADATA, target) ?? [],
     );
     bound.push(...this.application.getGlobalInterceptors());
+    for (const { metatype, inject } of this.application.getGlobalRequestInterceptors()) {
+      bound.push(inject ? UnknownSerializer : (metatype ?? UnknownSerializer));
+    }
     const [serializer, second] = bound.filter(isSerializer);
     // A serializer that has seen the body has left it plain.
     if (!serializer || !hasInstances(body)) return asHit(body);
@@ -57,7 +63,7 @@ export class Serializers {
     if (copy === undefined && !this.#logged.has(handler)) {
       this.#logged.add(handler);
       this.log(
-        `${controller.name}.${handler.name} is not cached, as a hit would show the fields that ClassSerializerInterceptor hides. Bind that after ShieldInterceptor`,
+        `${controller.name}.${handler.name} is not cached, as a hit would show the fields that ClassSerializerInterceptor hides. Bind that, and any global interceptor from a request-scoped factory, after ShieldInterceptor`,
       );
     }
     return copy;

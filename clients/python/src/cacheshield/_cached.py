@@ -3,14 +3,14 @@
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from . import _checks as checks
 from ._engine import Engine
 from ._keys import item_template, key_template, tag_template
 from ._options import Guard
 from ._policy import Policy
-from ._tags import refuse_function_of_arguments
+from ._tags import Layers, Tags, refuse_function_of_arguments
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -20,6 +20,7 @@ B_co = TypeVar("B_co", covariant=True)
 Bind = Callable[[tuple[Any, ...], dict[str, Any]], tuple[str, Callable[[], Any], Policy]]
 """Gives the key, the loader and the policy for a call's arguments."""
 _PolicyOf = Callable[[tuple[Any, ...], dict[str, Any]], Policy]
+_TagsOf = Callable[[tuple[Any, ...], dict[str, Any]], Tags | Layers]
 
 
 class Cached(Protocol[P, T_co, B_co]):
@@ -122,14 +123,34 @@ def decorate(
 
 def _with_tags(policy: Policy, function: Callable[..., Any]) -> _PolicyOf:
     """The policy for each call's arguments, since each tag in a list is a template too."""
-    if callable(policy.tags):
-        refuse_function_of_arguments(policy.tags, function)
-    if callable(policy.tags) or not policy.tags:
-        return lambda args, kwargs: policy
-    templates = [tag_template(tag, function) for tag in policy.tags]
-    return lambda args, kwargs: policy._replace(
-        tags=tuple([tag(*args, **kwargs) for tag in templates])
-    )
+    own, shields = _filler(policy.tags, function), _filler(policy.shield_tags, function)
+    if shields:
+        return lambda args, kwargs: policy._replace(
+            tags=own(args, kwargs) if own else policy.tags,
+            shield_tags=cast("Tags", shields(args, kwargs)),
+        )
+    if own:
+        return lambda args, kwargs: policy._replace(tags=own(args, kwargs))
+    return lambda args, kwargs: policy
+
+
+def _filler(tags: Tags | Layers, function: Callable[..., Any]) -> _TagsOf | None:
+    """None if the tags are the same for all arguments."""
+    if isinstance(tags, Layers):
+        parts = [(part, _filler(part, function)) for part in tags.parts]
+        if not any(fill for _, fill in parts):
+            return None
+        return lambda args, kwargs: Layers(
+            tuple([cast("Tags", fill(args, kwargs)) if fill else part for part, fill in parts]),
+            tags.unwrap,
+        )
+    if callable(tags):
+        refuse_function_of_arguments(tags, function)
+        return None
+    templates = [tag_template(tag, function) for tag in tags]
+    if not any("{" in tag or "}" in tag for tag in tags):
+        return None
+    return lambda args, kwargs: tuple([tag(*args, **kwargs) for tag in templates])
 
 
 def _with_guard(

@@ -32,7 +32,8 @@ def prepare(policy: Policy, key: str, value: object, warn: Warn) -> Loaded:
         (data, decoded), life = round_trip(policy.codec, value), policy.life_of(value)
     tags = None
     if life.ttl != 0 and policy.wants(value):
-        tags = tags_of(policy.tags, key, value, warn) if policy.tags else ()
+        own, shields = policy.tags, policy.shield_tags
+        tags = tags_of(own, key, value, warn, shields) if own or shields else ()
     return Loaded(decoded, Fill(data, life, tags or ()), tags is not None)
 
 

@@ -15,7 +15,7 @@ from ._codec import JSON, Codec
 from ._durations import LONGEST, LONGEST_LEASE, MILLISECOND, Duration, lifetime, seconds
 from ._keys import item_of
 from ._options import Guard, Limit, Options
-from ._tags import Tags, tags_option
+from ._tags import Layers, Tags, refuse_too_many, tags_option
 
 T = TypeVar("T")
 
@@ -67,7 +67,9 @@ class Policy(NamedTuple):
     ttl_of: Callable[[Any], Duration] | None = None
     store_if: Callable[[Any], object] | None = None
     missing: Callable[[Exception], bool] | None = None
-    tags: Tags = ()
+    tags: Tags | Layers = ()
+    shield_tags: Tags = ()
+    """Every entry gets these too. They are joined to the call's only when it is stored."""
 
     def life_of(self, value: object) -> Life:
         """Its ttl is 0 if the value has expired already."""
@@ -104,6 +106,7 @@ class Policies:
 
     def __init__(self, defaults: Mapping[str, Any]) -> None:
         times, self._objects = _split(defaults)
+        self._objects["shield_tags"] = self._objects.pop("tags", ())
         # Only plain values are remembered. A function is often new in each call, and keeps things.
         self._timed: Callable[..., Policy] = lru_cache(256, typed=True)(
             lambda **options: _timed(times | options)._replace(**self._objects)
@@ -125,6 +128,8 @@ class Policies:
         times, objects = (options, {}) if plain else _split(options)
         if self.default.ttl_of is not None and "ttl" in times:
             objects["ttl_of"] = None
+        if self.default.shield_tags and "tags" in objects:
+            refuse_too_many(self.default.shield_tags, objects["tags"])
         try:
             policy = self._timed(**times)
         except TypeError:
@@ -242,7 +247,7 @@ _OBJECTS: dict[str, Callable[[Any], Any]] = {
     "codec": _codec,
     "guard": _guard,
     "missing": _missing,
-    "tags": tags_option,
+    "tags": lambda value: value if isinstance(value, Layers) else tags_option(value),
     "store_if": lambda value: None if value is None else checks.function("store_if", value),
 }
 _OBJECT_NAMES = frozenset(_OBJECTS)

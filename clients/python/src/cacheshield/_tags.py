@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from . import _checks as checks
@@ -14,14 +15,39 @@ _MOST = 1024
 _UNFILLED = re.compile(r":\{[A-Za-z_][\w.]*\}\Z")
 
 
+@dataclass(frozen=True)
+class Layers:
+    """The `tags` of an integration that has several, such as a cache's and a route's."""
+
+    parts: tuple[Tags, ...]
+    unwrap: Callable[[Any], object] | None = None
+    """Gives the shield's function the user's value, where something else is stored."""
+
+
 def tags_option(value: object) -> Tags:
     if value is None:
         return ()
     return value if callable(value) else _checked("tags", value)
 
 
-def tags_of(tags: Tags, key: str, value: object, warn: Warn) -> tuple[str, ...] | None:
-    """None if a function has no answer for absence, which then can't be stored."""
+def tags_of(
+    own: Tags | Layers, key: str, value: object, warn: Warn, shields: Tags = ()
+) -> tuple[str, ...] | None:
+    """The shield's tags and the call's.
+
+    None if a function has no answer for absence, which then can't be stored.
+    """
+    layers = own if isinstance(own, Layers) else Layers((own,))
+    bare = layers.unwrap(value) if layers.unwrap else value
+    found: dict[str, None] = {}
+    for part, subject in ((shields, bare), *((part, value) for part in layers.parts)):
+        if (tags := _asked(part, key, subject, warn)) is None:
+            return None
+        found |= dict.fromkeys(tags)
+    return _limited(tuple(found))
+
+
+def _asked(tags: Tags, key: str, value: object, warn: Warn) -> tuple[str, ...] | None:
     if callable(function := tags):
         arguments = (value, key) if len(_required(function)) == 2 else (value,)
         try:
@@ -41,6 +67,12 @@ def tags_of(tags: Tags, key: str, value: object, warn: Warn) -> tuple[str, ...] 
     assert not callable(tags)
     warn_of_templates(tags, warn)
     return tags
+
+
+def refuse_too_many(shields: Tags, own: Tags | Layers) -> None:
+    """Two lists that are too long together are refused before the load."""
+    if isinstance(shields, tuple) and isinstance(own, tuple) and len(shields) + len(own) > _MOST:
+        _checked("tags", shields + own)
 
 
 def warn_of_templates(tags: tuple[str, ...], warn: Warn) -> None:
@@ -64,7 +96,11 @@ def _drained(function: Callable[..., object], *arguments: object) -> object:
 
 
 def _checked(name: str, value: object) -> tuple[str, ...]:
-    if len(tags := checks.distinct_tags(name, value)) > _MOST:
+    return _limited(checks.distinct_tags(name, value))
+
+
+def _limited(tags: tuple[str, ...]) -> tuple[str, ...]:
+    if len(tags) > _MOST:
         raise ValueError(f"an entry can have at most {_MOST} tags, not {len(tags)}")
     return tags
 

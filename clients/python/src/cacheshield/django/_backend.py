@@ -21,7 +21,7 @@ from django.http import Http404
 
 from .. import Duration
 from .._durations import LONGEST, lifetime, seconds
-from .._tags import tags_of
+from .._tags import Layers, Tags, tags_of
 from ._inheritance import MOST_INHERITED, gathered, gathering, inherit
 from ._options import SPREAD, tag_list, translate, whole_seconds
 from ._setup import setup_of
@@ -104,7 +104,8 @@ class ShieldCache(BaseCache):
 
         translated: dict[str, Any] = {}
         if options or self._defaults or not isinstance(timeout, int):
-            translated = translate({**self._defaults, **options}, timeout, self._tag_prefix)
+            given = {**self._defaults, **options}
+            translated = translate(given, timeout, self._tag_prefix, self._defaults.get("tags"))
             translated.pop("missing", None)
             if missing is not None:
                 translated["missing"] = _Absent
@@ -123,7 +124,7 @@ class ShieldCache(BaseCache):
             self._hand_on(key, value, translated.get("tags"))
         return unwrap(value)
 
-    def _hand_on(self, key: str, value: object, own: Callable[..., object] | None) -> None:
+    def _hand_on(self, key: str, value: object, own: Tags | Layers | None) -> None:
         """Gives the value's tags to the load that asked for it."""
         tags: Iterable[str] = inherited(value)
         # A tags function need not cope with a value that was never stored.

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import Options
 from .._durations import seconds
+from .._tags import Layers
 from ._values import UNSHARED, inherited, unwrap
 
 SPREAD = 0.1
@@ -55,7 +56,10 @@ def tag_list(tags: Iterable[str], prefix: str = "") -> list[str]:
 
 
 def translate(
-    given: Mapping[str, Any], timeout: float | Callable[[Any], float] | None, tag_prefix: str
+    given: Mapping[str, Any],
+    timeout: float | Callable[[Any], float] | None,
+    tag_prefix: str,
+    default_tags: Any = None,
 ) -> dict[str, Any]:
     """The options of a load whose value may last `timeout`, which can depend on the value."""
     refuse_replaced(given)
@@ -65,7 +69,10 @@ def translate(
     if (wanted := options.pop("store_if", None)) is not None:
         options["store_if"] = lambda value: value is not UNSHARED and wanted(unwrap(value))
     if (tags := options.get("tags")) is not None:
-        options["tags"] = (_asking if callable(tags) else _listing)(tags, tag_prefix)
+        options["tags"] = _tagging(tags, tag_prefix)
+    if default_tags is not None and default_tags is not tags:
+        shared = _tagging(default_tags, tag_prefix)
+        options["tags"] = shared if tags is None else Layers((shared, options["tags"]))
     jitter = options.pop("jitter", None)
     if timeout is None:
         return options | {"ttl": "forever"}
@@ -99,6 +106,10 @@ def _share(jitter: Any, timeout: float | None) -> float:
     if not 0 <= share < 1:
         raise ValueError(f"jitter must be from 0 to less than the timeout, not {jitter!r}")
     return share
+
+
+def _tagging(tags: Any, prefix: str) -> Callable[..., Any]:
+    return (_asking if callable(tags) else _listing)(tags, prefix)
 
 
 def _listing(tags: Iterable[str], prefix: str) -> Callable[..., Any]:

@@ -36,12 +36,14 @@ class ShieldCache:
         self._defaults: dict[str, Any] = {
             name: value
             for name, value in settings.items()
-            if name in ("ttl", "null_ttl", "tags", "store_if")
+            if name in ("ttl", "null_ttl", "store_if")
         }
+        self._tags: object = None
+        """The cache's tags, unless they are its shield's."""
         if isinstance(client, AsyncShield):
-            for name in settings.keys() - self._defaults.keys():
+            for name in settings.keys() - self._defaults.keys() - {"tags"}:
                 raise TypeError(f"give {name} to the shield, since this cache doesn't make its own")
-            self.shield = client
+            self.shield, self._tags = client, settings.get("tags")
         elif isinstance(client, (redis.asyncio.Redis, redis.asyncio.RedisCluster)):
             self.shield = AsyncShield(client, **settings)
         else:
@@ -77,9 +79,8 @@ class ShieldCache:
         def decorate(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
             _refuse_unfit(function)
             endpoint = self._endpoint(function)
-            route = CachedRoute(
-                self.shield, endpoint, identity, per, ignored, varied, {**self._defaults, **options}
-            )
+            given = {**self._defaults, **options, "tags": (self._tags, options.get("tags"))}
+            route = CachedRoute(self.shield, endpoint, identity, per, ignored, varied, given)
 
             @wraps(function)
             async def cached(*args: Any, **arguments: Any) -> Any:

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from .. import AsyncShield
 from .._durations import MILLISECOND, lifetime, seconds
+from .._tags import Layers, tags_option
 from ._endpoint import Arguments, Endpoint
 from ._identity import Identity, has_body, variant
 from ._loads import OVERLOADS, refuse_background
@@ -113,12 +114,15 @@ def _account_for_arguments(endpoint: Endpoint, per: str, ignore: list[str]) -> N
 
 
 def _for_pages(options: dict[str, Any], parameters: Container[str]) -> dict[str, Any]:
-    """The shield's options. The user's functions are asked about results, and never about 404s."""
+    """The shield's options. The user's functions are asked about results, and never about 404s.
+
+    `options["tags"]` holds the cache's tags and the route's.
+    """
     refuse_background(options)
     for name, why in (("codec", "it stores the response"), ("missing", "raise HTTPException(404)")):
         if name in options:
             raise TypeError(f"a route takes no {name}: {why}")
-    ttl, tags, wanted = options.get("ttl"), options.get("tags"), options.get("store_if")
+    ttl, tags, wanted = options.get("ttl"), options["tags"], options.get("store_if")
     if ttl is None:
         raise TypeError("ttl is required, on the route or on the cache")
     if wanted is not None and not callable(wanted):
@@ -136,11 +140,17 @@ def _for_pages(options: dict[str, Any], parameters: Container[str]) -> dict[str,
         if page.status == 200:
             return wanted is None or wanted(page.result)
         # Stored without the function's tags, a 404 would outlast their invalidation.
-        return page.status == 404 and not callable(tags)
+        return page.status == 404 and not any(map(callable, tags))
 
     fixed = {"codec": _CODEC, "missing": None, "background": False}
-    ours = options | fixed | {"ttl": ttl_of, "store_if": store_if}
-    return ours | {"tags": _of_result(tags, parameters)} if callable(tags) else ours
+    parts = [_of_result(each, parameters) if callable(each) else tags_option(each) for each in tags]
+    layers = Layers(tuple(filter(None, parts)), _result)
+    return options | fixed | {"ttl": ttl_of, "store_if": store_if, "tags": layers}
+
+
+def _result(page: Page | None) -> object:
+    """To the shield's tags function, a 404 is an absence."""
+    return page.result if page and page.status == 200 else None
 
 
 def _of_result(tags: Callable[[Any], Any], parameters: Container[str]) -> Callable[..., Any]:

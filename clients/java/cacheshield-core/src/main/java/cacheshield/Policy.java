@@ -3,6 +3,7 @@ package cacheshield;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.Collection;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.function.Consumer;
@@ -276,17 +277,23 @@ public final class Policy<V> {
       return this;
     }
 
-    /** The tags of every entry. */
+    /** Adds tags for every entry. Those given before, or copied by {@code toBuilder}, stay. */
     public Builder<V> tags(Collection<String> tags) {
       List<String> fixed = checkTags(tags);
-      this.tags = (key, value) -> fixed;
-      return this;
+      return tags((key, value) -> fixed);
     }
 
-    /** Tags for each key and value. The value is null for a negative entry. */
+    /** Adds tags for each key and value. The value is null for a negative entry. */
     public Builder<V> tags(
         BiFunction<String, ? super @Nullable V, ? extends Collection<String>> tags) {
-      this.tags = Check.given("tags", tags);
+      Check.given("tags", tags);
+      var earlier = this.tags;
+      this.tags =
+          (key, value) -> {
+            var all = new LinkedHashSet<String>(earlier.apply(key, value));
+            all.addAll(checkTags(tags.apply(key, value)));
+            return all;
+          };
       return this;
     }
 

@@ -29,6 +29,7 @@ final class Options {
 
   Options with(Map<String, Object> more) {
     var all = new HashMap<>(given);
+    all.put("shield tags", all.remove("tags"));
     all.putAll(more);
     return new Options(all);
   }
@@ -142,15 +143,16 @@ final class Options {
                 key ->
                     String.valueOf(
                         map(guard).getOrDefault("item", key.substring(key.indexOf(':') + 1)))));
-    on(
-        "tags",
+    Consumer<Object> tagger =
         tags -> {
           if (tags instanceof Map) {
             policy.tags((key, value) -> strings(member(tags, value)));
           } else {
             policy.tags(strings(tags));
           }
-        });
+        };
+    on("shield tags", tagger);
+    on("tags", tagger);
     on("store_if", test -> policy.storeIf(value -> (Boolean) member(test, value)));
     on("missing", any -> policy.missing(Script.NotFound.class::isInstance));
     return policy.build();
