@@ -57,9 +57,14 @@ test("a hold drops what was stored meanwhile", async (t) => {
 });
 
 test("the callers of one process share a load", async (t) => {
-  const { shield } = fleet(t);
+  const { shield, redis } = fleet(t);
   let loads = 0;
-  const calls = Array.from({ length: 20 }, () => shield.getOrLoad("k", () => ++loads));
+  // The ping is answered after all the reads, so each caller has missed before the load ends.
+  const load = async () => {
+    await redis.ping();
+    return ++loads;
+  };
+  const calls = Array.from({ length: 20 }, () => shield.getOrLoad("k", load));
   assert.deepEqual(await Promise.all(calls), Array(20).fill(1));
 });
 
