@@ -115,6 +115,7 @@ def test_a_kept_filter_outlives_its_builder(start: Start, redis: Standalone) -> 
     assert survivor.loads == []
     doomed.worker.kill()
     await_filter(redis, [1, 0])
+    survivor.next_load()
     assert len(survivor.loads) == 1
 
 

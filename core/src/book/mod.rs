@@ -173,10 +173,16 @@ impl Book {
             return Some(Instant::PAST);
         }
         let alarm = self.alarms.first_key_value().map(|(&(at, _), _)| at);
-        [alarm, self.limits.next_due(), self.holds.next_due(), self.tags.next_due(), self.copies.next_due()]
-            .into_iter()
-            .flatten()
-            .min()
+        let dues = [
+            alarm,
+            self.limits.next_due(),
+            self.holds.next_due(),
+            self.tags.next_due(),
+            self.copies.next_due(),
+        ];
+        let first =
+            dues.map(|due| due.unwrap_or(Instant::NEVER)).into_iter().fold(Instant::NEVER, Instant::min);
+        (first != Instant::NEVER).then_some(first)
     }
 
     /// No token granted so far can store anything in this key.
