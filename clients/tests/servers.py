@@ -287,6 +287,7 @@ class Cluster(Standalone):
     def __init__(self, *, module: bool = True) -> None:
         self.servers = [Server(self._CONFIG, module=module) for _ in range(3)]
         self._owners: list[Server] = []
+        self._homes: dict[int, Server] = {}
         for at, server in enumerate(self.servers):
             first, end = len(self._owners), 16384 * (at + 1) // 3
             self._owners += [server] * (end - first)
@@ -315,7 +316,19 @@ class Cluster(Standalone):
     def move(self, key: str) -> None:
         """Moves the key's slot to another shard."""
         slot, source = key_slot(key.encode()), self.owner(key)
-        target = next(server for server in self.servers if server is not source)
+        self._homes.setdefault(slot, source)
+        self._move_slot(slot, next(server for server in self.servers if server is not source))
+
+    def reset(self) -> None:
+        """Moved slots go back, so that no scenario depends on which ones ran before it."""
+        while self._homes:
+            slot, home = self._homes.popitem()
+            if home is not self._owners[slot]:
+                self._move_slot(slot, home)
+        super().reset()
+
+    def _move_slot(self, slot: int, target: Server) -> None:
+        source = self._owners[slot]
         source_id, target_id = source("CLUSTER", "MYID"), target("CLUSTER", "MYID")
         target("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
         source("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)

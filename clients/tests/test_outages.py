@@ -55,6 +55,19 @@ def test_an_outage_is_logged_once_and_so_is_its_end(hasty: Start, redis: Standal
     assert len(app.logs) == len(set(app.logs)) == 2, app.logs
 
 
+@pytest.mark.only("cluster", "asyncio")
+def test_an_outage_that_hides_the_slot_map_ends_too(hasty: Start, redis: Cluster) -> None:
+    """This client connects on its first call, so it knows only the node that it was given."""
+    seed = redis.servers[0]
+    key = next(key for key in "abcdefgh" if redis.owner(key) is seed)
+    app = hasty(client={}, breaker_cooldown="50ms")
+    with seed.frozen():
+        assert app.get(key, returns=1).value == 1
+        assert app.events["breaker_open"] == 1
+    eventually("hits resume", lambda: app.get(key, returns=1).value and app.events["hit"])
+    assert app.events["breaker_closed"] == app.events["breaker_open"]
+
+
 @pytest.mark.only("standalone")
 def test_direct_loads_that_never_end_give_their_places_back(
     hasty: Start, redis: Standalone

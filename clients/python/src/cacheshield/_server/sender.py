@@ -19,6 +19,8 @@ class Sender:
         self._report = config.report
         self._timeout = config.redis_timeout
         self._breaker = Breaker(config.breaker_failures, config.breaker_cooldown, clock)
+        self._unrouted: str | None = None
+        """The last key that failed while its primary was unknown."""
 
     def admits(self, key: str) -> bool:
         """False while the primary's breaker is open, apart from one probe now and then."""
@@ -96,7 +98,14 @@ class Sender:
         return self._explain(self._prefix + key, explain(error, self._timeout), timeout)
 
     def _succeeded(self, key: str) -> None:
-        if self._breaker.succeeded(primary := self._link.primary(key)):
+        # The breaker of the keys with no known primary is probed no more once the map names one.
+        if (unrouted := self._unrouted) is not None and self._link.primary(unrouted):
+            self._unrouted = None
+            self._close("", unrouted)
+        self._close(self._link.primary(key), key)
+
+    def _close(self, primary: str, key: str) -> None:
+        if self._breaker.succeeded(primary):
             log.warning("%s is back", _name(primary))
             self._report("breaker_closed", key.removeprefix(self._prefix))
 
@@ -107,7 +116,9 @@ class Sender:
         if isinstance(error, Unwritable):
             # Such a server still serves hits, so its breaker stays closed.
             self._succeeded(key)
-        primary, key = self._link.primary(key), key.removeprefix(self._prefix)
+        if not (primary := self._link.primary(key)):
+            self._unrouted = key
+        key = key.removeprefix(self._prefix)
         if isinstance(error, Crowded) and timeout is not None:
             return ShieldTimeoutError(f"no free connection for {key!r} before the timeout")
         # A caller in a hurry proves no outage, unless Redis stays silent for one after another.
