@@ -5,8 +5,11 @@
 #   scripts/need.sh rust cc libclang
 set -euo pipefail
 cd "$(dirname "$0")/.."
-PATH=$PATH:$HOME/.cargo/bin
+own_go=$HOME/.cache/cacheshield/go
+PATH=$own_go/bin:$PATH:$HOME/.cargo/bin
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+go_version=$(sed -n 's/^go //p' clients/go/go.mod)
+go_release=1.26.8
 
 fail() {
   echo "error: $*" >&2
@@ -68,6 +71,31 @@ has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3
 
 has_node() { has npm && printf '%s\n' v20.19 "$(node --version)" | sort --version-sort --check=quiet; }
 
+# Inside the package, a Go that may switch toolchains reports the one that it switches to.
+has_go() {
+  local found
+  found=$(cd clients/go && go env GOVERSION 2>/dev/null) &&
+    printf '%s\n' "go$go_version" "$found" | sort --version-sort --check=quiet
+}
+
+# Go publishes each release as a module, which even a distribution's old Go can download and verify.
+install_go() {
+  has go || apt_install ca-certificates golang-go
+  local work module
+  work=$(mktemp -d)
+  module=golang.org/toolchain@v0.0.1-go$go_release.$(cd "$work" && go env GOHOSTOS GOHOSTARCH | paste -sd- -)
+  echo "Installing Go $go_release into $own_go"
+  (cd "$work" && GOMODCACHE=$work/modules go mod download -modcacherw "$module") ||
+    fail "$wanted is needed, and could not be downloaded. Get it from go.dev."
+  # A module can hold neither executable files nor other modules.
+  chmod -R +x "$work/modules/$module"/{bin,pkg/tool}
+  find "$work/modules/$module" -name _go.mod -exec sh -c 'mv "$1" "${1%_go.mod}go.mod"' sh {} \;
+  rm -rf "$own_go"
+  mkdir -p "${own_go%/*}"
+  mv "$work/modules/$module" "$own_go"
+  rm -rf "$work"
+}
+
 has_linters() { cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; }
 
 for tool; do
@@ -105,6 +133,10 @@ for tool; do
       wanted="Node 20.19 or later, with npm,"
       has_node || apt_install nodejs npm
       has_node || fail "$wanted is needed, and this distribution's is older. Get one from nodejs.org."
+      ;;
+    go)
+      wanted="Go $go_version or later"
+      has_go || install_go
       ;;
     postgres) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql ;;
     redis-cli) has redis-cli || apt_install redis-tools ;;

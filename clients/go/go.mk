@@ -4,14 +4,16 @@ GO_OUT := $(CURDIR)/target/go
 GO_MODULES := clients/go clients/go/bench
 STATICCHECK := $(GO_OUT)/staticcheck
 
+# Where scripts/need.sh puts Go on a machine whose own is too old.
+export PATH := $(HOME)/.cache/cacheshield/go/bin:$(PATH)
+
 .PHONY: go-toolchain go-worker lint-go test-go test-languages bench-go
 
 lint: lint-go
 test-all: test-go test-languages
 
 go-toolchain:
-	@command -v go >/dev/null || scripts/need.sh golang-go
-	@go list -C clients/go >/dev/null || { echo 'error: Go 1.26 or later is needed. Get it from go.dev.' >&2; exit 1; }
+	@scripts/need.sh cc go
 
 $(STATICCHECK): clients/go/go.mk | go-toolchain
 	GOBIN='$(GO_OUT)' go install honnef.co/go/tools/cmd/staticcheck@v0.8.2
