@@ -14,9 +14,13 @@ mv "$away/clone/dist" "$away"
 rm -rf "$away/clone"
 (cd "$away/dist" && sha256sum --check ./*.sha256)
 
-echo "== The tarball"
-tar --extract --file "$away"/dist/*.tar.gz --directory "$away"
-scripts/try-module.sh "$away"/cacheshield-*/libcacheshield.so
+# Takes a root, and the directory in it that has the example configuration.
+try_configured_module() { scripts/try-module.sh "$1$(sed -n 's/^loadmodule //p' "$1$2/redis.conf.example")"; }
+
+echo "== The tarball, unpacked where the manual says"
+mkdir -p "$away/unpacked/usr/lib/cacheshield"
+tar --extract --file "$away"/dist/*.tar.gz --strip-components=1 --directory "$away/unpacked/usr/lib/cacheshield"
+try_configured_module "$away/unpacked" /usr/lib/cacheshield
 
 echo "== The .deb, in an empty root"
 root=$away/root
@@ -24,7 +28,7 @@ mkdir -p "$root/var/lib/dpkg"
 # Container images tell dpkg to leave documentation out, and the example configuration is among it.
 dpkg=(dpkg --root="$root" --log=/dev/null --force-not-root --force-bad-path --ignore-depends=libc6 --path-include='*')
 "${dpkg[@]}" --install "$away"/dist/*.deb
-scripts/try-module.sh "$root$(sed -n 's/^loadmodule //p' "$root/usr/share/doc/cacheshield/redis.conf.example")"
+try_configured_module "$root" /usr/share/doc/cacheshield
 "${dpkg[@]}" --remove cacheshield
 if find "$root" -path "$root/*cacheshield*" | grep .; then
   echo "error: removing the package left those files" >&2

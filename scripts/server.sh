@@ -32,8 +32,8 @@ from_conda() {
   [[ $("$server" --version 2>/dev/null) == *"v=$version "* ]] && return
   "$(dirname "$0")/conda.sh" "$prefix" "$package=$version" ||
     fail "$package $version could not be installed. You can choose the servers yourself:" \
-      "  make test SERVERS=system" \
-      "  make test SERVERS='system /path/to/valkey-server'"
+      "  make test SERVER=/path/to/redis-server" \
+      "  make test-all SERVERS='/path/to/redis-server /path/to/valkey-server'"
 }
 
 case ${1:-} in
@@ -48,5 +48,5 @@ esac
 [[ $("$server" --version) =~ v=([0-9]+)\.[0-9.]+ ]] || fail "$server is not a Redis or Valkey server"
 ((BASH_REMATCH[1] >= 7)) ||
   fail "$server is ${BASH_REMATCH[0]}, and Cacheshield needs 7.0.6 or later." \
-    "Choose another with SERVER=redis-8 (SERVERS for make test), or with a path."
+    "Choose another with SERVER=redis-8 (SERVERS for make test-all), or with a path."
 echo "$server"
