@@ -51,32 +51,45 @@ tests:
       - { series: 'cacheshield_overruns_total{instance="sick"}', values: 0+50x20 }
       - { series: 'cacheshield_grants_total{instance="deployed"}', values: 0+100x20 }
       - { series: 'cacheshield_overruns_total{instance="deployed"}', values: 0+0x11 8+0x8 }
+      - { series: 'cacheshield_grants_total{instance="quiet-and-deployed"}', values: 0+2x20 }
+      - { series: 'cacheshield_overruns_total{instance="quiet-and-deployed"}', values: 0+0x11 1+0x8 }
     alert_rule_test:
       - eval_time: 15m
         alertname: CacheshieldOriginHung
         exp_alerts:
           - exp_labels: { instance: sick, severity: critical }
             exp_annotations:
-              summary: 50% of the loads on sick never finish.
-              description: Loads run until their time is up. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
+              summary: 50% of the loads on sick run out of time.
+              description: The origin hangs, or is slower than its callers allow. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
 
-  - name: a busy site's threads all hang
+  - name: a busy site's threads all hang for an hour and a half
     interval: 1m
     input_series:
-      - { series: 'cacheshield_fills_total{instance="sick"}', values: 0+6000x10 60000+0x20 }
-      - { series: 'cacheshield_overruns_total{instance="sick"}', values: 0+0x10 17+0x20 }
-      - { series: 'cacheshield_fills_total{instance="deployed"}', values: 0+6000x31 }
-      - { series: 'cacheshield_overruns_total{instance="deployed"}', values: 0+0x10 17+0x20 }
-      - { series: 'cacheshield_fills_total{instance="quiet"}', values: 0+1x10 10+0x20 }
-      - { series: 'cacheshield_overruns_total{instance="quiet"}', values: 0+0x10 1+0x20 }
+      - { series: 'cacheshield_fills_total{instance="sick"}', values: 0+6000x10 60000+0x89 66000+6000x19 }
+      - { series: 'cacheshield_overruns_total{instance="sick"}', values: 0+0x10 17+0x109 }
+      - { series: 'cacheshield_primary{instance="sick"}', values: 1+0x120 }
+      - { series: 'cacheshield_fills_total{instance="deployed"}', values: 0+6000x120 }
+      - { series: 'cacheshield_overruns_total{instance="deployed"}', values: 0+0x10 17+0x109 }
+      - { series: 'cacheshield_primary{instance="deployed"}', values: 1+0x120 }
+      - { series: 'cacheshield_fills_total{instance="quiet"}', values: 0+1x10 10+0x109 }
+      - { series: 'cacheshield_overruns_total{instance="quiet"}', values: 0+0x10 1+0x109 }
+      - { series: 'cacheshield_primary{instance="quiet"}', values: 1+0x120 }
+      - { series: 'cacheshield_fills_total{instance="demoted"}', values: 0+6000x10 60000+0x109 }
+      - { series: 'cacheshield_overruns_total{instance="demoted"}', values: 0+0x10 17+0x109 }
+      - { series: 'cacheshield_primary{instance="demoted"}', values: 1+0x10 0+0x109 }
+      - { series: 'cacheshield_fills_total{instance="idle-later"}', values: 0+6000x20 120000+0x99 }
+      - { series: 'cacheshield_overruns_total{instance="idle-later"}', values: 0+0x10 17+0x109 }
+      - { series: 'cacheshield_primary{instance="idle-later"}', values: 1+0x120 }
     alert_rule_test:
       - eval_time: 25m
         alertname: CacheshieldLoadsStopped
-        exp_alerts:
+        exp_alerts: &stopped
           - exp_labels: { instance: sick, severity: critical }
             exp_annotations:
               summary: Loads on sick overran, and none has finished since.
               description: The application's threads may all be stuck in the origin. CACHE.LOADS SLOW names their keys.
+      - { eval_time: 100m, alertname: CacheshieldLoadsStopped, exp_alerts: *stopped }
+      - { eval_time: 102m, alertname: CacheshieldLoadsStopped }
 
   - name: a limit stays full
     interval: 1m

@@ -33,21 +33,26 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} fail."
           description: Loaders are releasing their leases with BACKOFF. CACHE.LOADS FAILED names their keys.
 
-      # A hung origin fails no load, so the alert above stays silent.
+      # A hung origin fails no load, so the alert above stays silent. Overruns must come more than once,
+      # since one killed process or one failover can end a large share of a quiet server's loads.
       - alert: CacheshieldOriginHung
-        expr: rate(cacheshield_overruns_total[5m]) / rate(cacheshield_grants_total[5m]) > 0.05
+        expr: rate(cacheshield_overruns_total[5m]) / rate(cacheshield_grants_total[5m]) > 0.05 and changes(cacheshield_overruns_total[5m]) > 1
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} never finish."
-          description: Loads run until their time is up. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
+          summary: "{{ $value | humanizePercentage }} of the loads on {{ $labels.instance }} run out of time."
+          description: The origin hangs, or is slower than its callers allow. CACHE.LOADS RUNNING and CACHE.LOADS SLOW name their keys.
 
-      # Once hung loaders have taken every thread, no load starts, and the share above fades.
+      # Once hung loaders have taken every thread, no load starts, and the share above fades. This alert then
+      # keeps itself firing until the next fill. A primary that was demoted has overruns and no fills too.
       - alert: CacheshieldLoadsStopped
         expr: >
-          increase(cacheshield_overruns_total[30m]) > 0
-          and rate(cacheshield_fills_total[1h]) > 0.1
+          cacheshield_primary == 1
+          and on (job, instance) (
+            increase(cacheshield_overruns_total[5m]) > 0 and rate(cacheshield_fills_total[1h]) > 0.1
+            or ALERTS{alertname="CacheshieldLoadsStopped", alertstate="firing"}
+          )
           unless increase(cacheshield_fills_total[2m]) > 0
         for: 1m
         labels:

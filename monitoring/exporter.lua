@@ -49,4 +49,6 @@ for field, value in string.gmatch(redis.call('INFO', 'cacheshield'), 'cacheshiel
   end
 end
 
+add('primary', string.find(redis.call('INFO', 'replication'), 'role:master', 1, true) and 1 or 0)
+
 return series
