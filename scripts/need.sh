@@ -5,11 +5,13 @@
 #   scripts/need.sh rust cc libclang
 set -euo pipefail
 cd "$(dirname "$0")/.."
-own_go=$HOME/.cache/cacheshield/go
-PATH=$own_go/bin:$PATH:$HOME/.cargo/bin
+# Tools that the distribution has only in too old a version go here, with links in bin/.
+cache=$HOME/.cache/cacheshield
+PATH=$cache/bin:$PATH:$HOME/.cargo/bin
 rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
 go_version=$(sed -n 's/^go //p' clients/go/go.mod)
 go_release=1.26.8
+node_version=20.19
 
 fail() {
   echo "error: $*" >&2
@@ -69,7 +71,27 @@ has_libclang() {
 
 has_python() { python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
 
-has_node() { has npm && printf '%s\n' v20.19 "$(node --version)" | sort --version-sort --check=quiet; }
+link_tools() {
+  mkdir -p "$cache/bin"
+  ln -sf "$@" "$cache/bin"
+  hash -r
+}
+
+has_node() { has npm && printf '%s\n' "v$node_version" "$(node --version)" | sort --version-sort --check=quiet; }
+
+install_node() {
+  if has apt-get; then
+    refresh_apt
+    if apt-get satisfy --simulate "nodejs (>= $node_version)" >/dev/null 2>&1; then
+      apt_install nodejs
+      has npm || apt_install npm
+      return
+    fi
+  fi
+  scripts/conda.sh "$cache/node" nodejs=22 ||
+    fail "$wanted is needed, and this distribution's is older. Get one from nodejs.org, or install micromamba."
+  link_tools "$cache"/node/bin/{node,npm,npx}
+}
 
 # Inside the package, a Go that may switch toolchains reports the one that it switches to.
 has_go() {
@@ -84,16 +106,17 @@ install_go() {
   local work module
   work=$(mktemp -d)
   module=golang.org/toolchain@v0.0.1-go$go_release.$(cd "$work" && go env GOHOSTOS GOHOSTARCH | paste -sd- -)
-  echo "Installing Go $go_release into $own_go"
+  echo "Installing Go $go_release into $cache/go"
   (cd "$work" && GOMODCACHE=$work/modules go mod download -modcacherw "$module") ||
     fail "$wanted is needed, and could not be downloaded. Get it from go.dev."
   # A module can hold neither executable files nor other modules.
   chmod -R +x "$work/modules/$module"/{bin,pkg/tool}
   find "$work/modules/$module" -name _go.mod -exec sh -c 'mv "$1" "${1%_go.mod}go.mod"' sh {} \;
-  rm -rf "$own_go"
-  mkdir -p "${own_go%/*}"
-  mv "$work/modules/$module" "$own_go"
+  rm -rf "$cache/go"
+  mkdir -p "$cache"
+  mv "$work/modules/$module" "$cache/go"
   rm -rf "$work"
+  link_tools "$cache"/go/bin/{go,gofmt}
 }
 
 has_linters() { cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1; }
@@ -130,9 +153,9 @@ for tool; do
       has_python || fail "$wanted is needed, as python3 on the PATH."
       ;;
     node)
-      wanted="Node 20.19 or later, with npm,"
-      has_node || apt_install nodejs npm
-      has_node || fail "$wanted is needed, and this distribution's is older. Get one from nodejs.org."
+      wanted="Node $node_version or later, with npm,"
+      has_node || install_node
+      has_node || fail "$wanted is needed, as node on the PATH."
       ;;
     go)
       wanted="Go $go_version or later"
