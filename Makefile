@@ -18,7 +18,8 @@ WITH_SERVER = server=$$(scripts/server.sh '$(SERVER)'); CACHESHIELD_SERVER=$$ser
 # Prints the example configuration with the module at another path.
 example_config = sed 's|^loadmodule .*|loadmodule $(1)|' redis.conf.example
 
-export PATH := $(PATH):$(HOME)/.cargo/bin
+# scripts/need.sh puts Go and Node in the first, on a machine whose own are too old.
+export PATH := $(HOME)/.cache/cacheshield/bin:$(PATH):$(HOME)/.cargo/bin
 # The integration tests mostly wait for servers, so more of them can run at once than there are cores.
 export RUST_TEST_THREADS ?= 4
 

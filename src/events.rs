@@ -8,14 +8,14 @@ use crate::store::{alarm, lineage, refusal};
 
 pub fn handle(ctx: &Context, event: Event) {
     lineage::report(ctx.lock(), &event);
+    if matches!(event, Event::RoleChange | Event::ConfigChange | Event::ForkEnded | Event::SaveEnded) {
+        refusal::forget(ctx.lock());
+    }
     if matches!(event, Event::SaveStarted | Event::SaveEnded) {
         // This may be a forked child, which must set no timer.
         return;
     }
     sweep::report(ctx, &event);
-    if matches!(event, Event::RoleChange | Event::ConfigChange) {
-        refusal::forget(ctx.lock());
-    }
     alarm::report(ctx, |cache, now| match event {
         Event::Flush(db) => cache.flushed(db, now),
         Event::Swap(first, second) if first == second => {}
@@ -27,6 +27,7 @@ pub fn handle(ctx: &Context, event: Event) {
         Event::Disconnect(client) => cache.disconnected(client, now),
         Event::ConfigChange
         | Event::Fork
+        | Event::ForkEnded
         | Event::SaveStarted
         | Event::SaveEnded
         | Event::LoadStarted { .. }

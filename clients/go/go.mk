@@ -4,9 +4,6 @@ GO_OUT := $(CURDIR)/target/go
 GO_MODULES := clients/go clients/go/bench
 STATICCHECK := $(GO_OUT)/staticcheck
 
-# Where scripts/need.sh puts Go, and Node, on a machine whose own is too old.
-export PATH := $(HOME)/.cache/cacheshield/bin:$(PATH)
-
 .PHONY: go-toolchain go-worker lint-go test-go test-languages bench-go
 
 lint: lint-go

@@ -23,7 +23,7 @@ use smallvec::SmallVec;
 use unsigned_varint::{decode, encode};
 
 use crate::entry::{Content, Header, Pace};
-use crate::tags::{Invalidation, MOST_ON_ENTRY, Stamp, Tags};
+use crate::tags::{Invalidation, MOST_ON_ENTRY, Print, Stamp, Tags};
 use crate::time::{Instant, Span};
 
 pub const VERSION: u8 = 2;
@@ -32,6 +32,9 @@ pub const TAGGED_VERSION: u8 = 2;
 /// The versions as `CACHE.APPLY` carries them. It names the first that has what the entry needs.
 pub const UNTAGGED_VERSION_TEXT: &[u8] = b"1";
 pub const TAGGED_VERSION_TEXT: &[u8] = b"2";
+
+/// Room for the flags, a stamp and seven numbers of ten bytes, or for a usual head and a few prints.
+const HEAD_BYTES: usize = 96;
 
 const MARKER: u8 = 0;
 const NEGATIVE: u8 = 1;
@@ -51,7 +54,14 @@ pub struct Entry<'a> {
 
 /// What goes before an entry's value, behind the expiry of its key.
 pub struct Encoded {
-    bytes: SmallVec<[u8; 96]>,
+    bytes: SmallVec<[u8; HEAD_BYTES]>,
+    flags_at: usize,
+}
+
+/// An expiry, the flags, a stamp and the numbers, as they are written.
+struct Head {
+    bytes: [u8; HEAD_BYTES],
+    len: usize,
     flags_at: usize,
 }
 
@@ -69,36 +79,31 @@ impl Entry<'_> {
         if self.tags.is_some() { TAGGED_VERSION_TEXT } else { UNTAGGED_VERSION_TEXT }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, expires: Instant) -> Encoded {
-        let mut out = Encoded { bytes: SmallVec::new(), flags_at: 0 };
+        let mut out = Head::new();
         out.push(if expires == Instant::NEVER { 0 } else { expires.millis() });
-        out.flags_at = out.bytes.len();
-        out.bytes.push(MARKER);
-        if let Some(tags) = self.tags {
-            out.bytes.extend_from_slice(&tags.stamp.to_le_bytes());
-        }
+        out.start_entry(self.tags.map(|tags| tags.stamp));
         match self.header.content {
             Content::Marker => {}
-            Content::Negative { until } => out.announce(NEGATIVE, [until.millis()]),
+            Content::Negative { until } => out.announce(NEGATIVE, &[until.millis()]),
             Content::Value { fresh_until, gone_at, pace } => {
-                out.announce(VALUE, [fresh_until.millis()]);
+                out.announce(VALUE, &[fresh_until.millis()]);
                 if gone_at > fresh_until {
-                    out.announce(STALE, [gone_at.millis() - fresh_until.millis()]);
+                    out.announce(STALE, &[gone_at.millis() - fresh_until.millis()]);
                 }
                 if let Some(Pace { delta, window }) = pace {
-                    out.announce(PACE, [delta.millis(), window.millis()]);
+                    out.announce(PACE, &[delta.millis(), window.millis()]);
                 }
             }
         }
         if self.header.hold_until != Instant::PAST {
-            out.announce(HOLD, [self.header.hold_until.millis()]);
+            out.announce(HOLD, &[self.header.hold_until.millis()]);
         }
         if let Some(tags) = self.tags {
-            out.announce(TAGS, [tags.prints.len() as u64]);
-            out.bytes.extend_from_slice(tags.prints.as_flattened());
+            out.announce(TAGS, &[tags.prints.len() as u64]);
         }
-        out
+        out.followed_by(self.tags.map_or(&[], |tags| tags.prints))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -120,16 +125,48 @@ impl Encoded {
     pub fn restamp(&mut self, stamp: Stamp) {
         restamp(&mut self.bytes[self.flags_at..], stamp);
     }
+}
 
+impl Head {
     #[inline]
-    fn announce<const N: usize>(&mut self, bits: u8, numbers: [u64; N]) {
-        self.bytes[self.flags_at] |= bits;
-        numbers.into_iter().for_each(|number| self.push(number));
+    fn new() -> Self {
+        Self { bytes: [0; HEAD_BYTES], len: 0, flags_at: 0 }
     }
 
     #[inline]
+    fn start_entry(&mut self, stamp: Option<Stamp>) {
+        (self.flags_at, self.len) = (self.len, self.len + 1);
+        if let Some(stamp) = stamp {
+            *self.room() = stamp.to_le_bytes();
+            self.len += size_of::<Stamp>();
+        }
+    }
+
+    #[inline(always)]
+    fn announce(&mut self, bits: u8, numbers: &[u64]) {
+        self.bytes[self.flags_at] |= bits;
+        for &number in numbers {
+            self.push(number);
+        }
+    }
+
+    #[inline(always)]
     fn push(&mut self, number: u64) {
-        self.bytes.extend_from_slice(encode::u64(number, &mut encode::u64_buffer()));
+        self.len += encode::u64(number, self.room()).len();
+    }
+
+    #[inline(always)]
+    fn room<const N: usize>(&mut self) -> &mut [u8; N] {
+        self.bytes[self.len..].first_chunk_mut().expect("the longest head fits")
+    }
+
+    #[inline(always)]
+    fn followed_by(self, prints: &[Print]) -> Encoded {
+        let mut bytes = SmallVec::from_buf_and_len(self.bytes, self.len);
+        if !prints.is_empty() {
+            bytes.extend_from_slice(prints.as_flattened());
+        }
+        Encoded { bytes, flags_at: self.flags_at }
     }
 }
 
@@ -161,10 +198,7 @@ pub fn decode_entry(bytes: &[u8]) -> Option<Entry<'_>> {
         Some(stamp) => {
             let count =
                 usize::try_from(number()?).ok().filter(|count| (1..=MOST_ON_ENTRY).contains(count))?;
-            Some(Tags {
-                stamp,
-                prints: rest.split_off(..count * size_of::<crate::tags::Print>())?.as_chunks().0,
-            })
+            Some(Tags { stamp, prints: rest.split_off(..count * size_of::<Print>())?.as_chunks().0 })
         }
         None => None,
     };
@@ -204,10 +238,10 @@ pub fn decode_applied<'a>(mut bytes: &'a [u8], value: &'a [u8]) -> Option<(Entry
 }
 
 pub fn encode_invalidation(invalidation: &Invalidation) -> Vec<u8> {
-    let mut out = Encoded { bytes: SmallVec::new(), flags_at: 0 };
+    let mut out = Head::new();
     out.push(invalidation.stale_until.millis());
     out.push(invalidation.hold_until.millis());
-    [out.applied(), invalidation.prints.as_flattened()].concat()
+    out.followed_by(&invalidation.prints).bytes.into_vec()
 }
 
 pub fn decode_invalidation(mut bytes: &[u8]) -> Option<Invalidation> {

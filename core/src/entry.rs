@@ -131,8 +131,8 @@ impl Content {
     pub fn invalidated(self, end: Instant) -> Self {
         match self {
             // The past, rather than now: it is stale on a replica whose clock is behind, too.
-            Self::Value { gone_at, .. } if end != Instant::PAST => {
-                Self::Value { fresh_until: Instant::PAST, gone_at: gone_at.min(end), pace: None }
+            Self::Value { gone_at, pace, .. } if end != Instant::PAST => {
+                Self::Value { fresh_until: Instant::PAST, gone_at: gone_at.min(end), pace }
             }
             _ => Self::Marker,
         }

@@ -26,6 +26,11 @@ impl Instant {
         self.0
     }
 
+    #[inline]
+    pub fn or_sooner(self, other: Option<Self>) -> Self {
+        other.map_or(self, |other| self.min(other))
+    }
+
     /// The time left before `deadline`; zero once it has passed.
     #[inline]
     pub fn until(self, deadline: Self) -> Span {

@@ -3,7 +3,7 @@
 //! A token is a grant's serial number, time and stamp, signed together with the identity of the key's record.
 //! It is therefore worthless on another key, in another database, and to another process.
 
-use data_encoding::BASE64URL_NOPAD;
+use base64_simd::{AsOut, URL_SAFE_NO_PAD};
 use siphasher::sip::SipHasher13;
 
 use crate::tags::Stamp;
@@ -12,7 +12,6 @@ use crate::time::Instant;
 /// Numbers grants, waiters and records in the order in which they came.
 pub(crate) type Serial = u64;
 
-const BYTES: usize = 32;
 const TEXT: usize = 43;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +26,7 @@ impl Token {
     pub fn to_text(&self) -> [u8; TEXT] {
         let words = [self.signature, self.serial, self.granted_at.millis(), self.stamp].map(u64::to_le_bytes);
         let mut text = [0; TEXT];
-        BASE64URL_NOPAD.encode_mut(words.as_flattened(), &mut text);
+        _ = URL_SAFE_NO_PAD.encode(words.as_flattened(), text[..].as_out());
         text
     }
 }
@@ -52,7 +51,7 @@ impl Signer {
     /// The token that `text` spells, if it was issued for `record`.
     pub fn verify(&self, record: Serial, text: &[u8]) -> Option<Token> {
         let mut words = [[0; 8]; 4];
-        if text.len() != TEXT || BASE64URL_NOPAD.decode_mut(text, words.as_flattened_mut()) != Ok(BYTES) {
+        if text.len() != TEXT || URL_SAFE_NO_PAD.decode(text, words.as_flattened_mut().as_out()).is_err() {
             return None;
         }
         let [signature, serial, granted_at, stamp] = words.map(u64::from_le_bytes);

@@ -26,14 +26,12 @@ pub fn mgetlock(ctx: &mut Context, args: &[Arg]) -> Result<()> {
 }
 
 fn read_all(ctx: &mut Context, names: &[Arg], read: &Read) -> Result<()> {
-    let db = ctx.db();
-    let kept = |index: usize| read.keep.then(|| KeyRef { db, name: names[index].bytes() });
+    let kept_in = read.keep.then(|| ctx.db());
+    let kept = |index: usize| kept_in.map(|db| KeyRef { db, name: names[index].bytes() });
     let (lock, out, now, flags) = (ctx.lock(), ctx.replier(), now(ctx), ctx.flags());
     if flags.is_cluster() {
         check_routing(ctx, names)?;
     }
-    let caller = Caller { client: ctx.client_id(), can_block: false };
-    let refusal = refusal::judge(ctx, flags, names[0]);
     let mut batch = ctx.open_batch(names, Touch::Count);
     batch.iter().try_for_each(entry::check_type)?;
     out.array(names.len());
@@ -49,6 +47,8 @@ fn read_all(ctx: &mut Context, names: &[Arg], read: &Read) -> Result<()> {
     drop(batch);
     let Some((start, first)) = first_unserved else { return Ok(()) };
 
+    let caller = Caller { client: ctx.client_id(), can_block: false };
+    let refusal = refusal::judge(ctx, flags, names[0]);
     let mut first = Some(first);
     for (index, &name) in names.iter().enumerate().skip(start) {
         let found = first.take().unwrap_or_else(|| {

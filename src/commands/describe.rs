@@ -12,7 +12,7 @@ use cacheshield_core::tags::Standing;
 use cacheshield_core::time::{Instant, Span};
 
 use super::filter::describe;
-use crate::ffi::{Arg, Context, OwnedString, Replier, Touch};
+use crate::ffi::{Arg, Context, Replier, Touch};
 use crate::state::{now, with_cache};
 use crate::store::entry::{self, Entry};
 
@@ -78,7 +78,7 @@ fn describe_entry(ctx: &mut Context, name: Arg) -> Result<()> {
 pub fn loads(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let (which, count) = parse::loads(Args::new(args))?;
     // Redis 7.0 puts a module's commands in no ACL category, so `-@admin` alone would leave this one open.
-    if ctx.denies(c"SLOWLOG", &[OwnedString::new(b"GET").arg(), OwnedString::new(b"0").arg()]) {
+    if !ctx.is_admin() {
         return Err(Error::MayNotSeeKeys);
     }
     let (out, now) = (ctx.replier(), now(ctx));

@@ -3,7 +3,7 @@
 use cacheshield_core::cache::{Caller, Outcome};
 use cacheshield_core::entry::Stored;
 use cacheshield_core::error::Result;
-use cacheshield_core::look::{self, Look};
+use cacheshield_core::look::Look;
 use cacheshield_core::protocol::args::Args;
 use cacheshield_core::protocol::cache as parse;
 use cacheshield_core::reply::{Reply, State};
@@ -62,7 +62,7 @@ pub fn get(ctx: &mut Context, args: &[Arg]) -> Result<()> {
     let (lock, out, now) = (ctx.lock(), ctx.replier(), now(ctx));
     let mut key = ctx.fetch(name, Touch::Count);
     let (stored, value) = entry::read(&mut key)?;
-    let served = look::serve(&stored.at(now).content, fresh_only, now);
+    let served = with_cache(lock, |cache| cache.get(&stored, fresh_only, now));
     reply::send(lock, out, &served.unwrap_or(Reply::new(State::Miss, Span::ZERO)), Some(value));
     Ok(())
 }

@@ -24,6 +24,8 @@ pub enum Event<'a> {
     SlotsLeft(Slots<'a>),
     /// The server has forked. Only the parent hears of it.
     Fork,
+    /// The forked child is gone, and the server has recorded how its save went.
+    ForkEnded,
     /// This process, which may be a forked child, is about to write all of its keys out.
     SaveStarted,
     SaveEnded,
@@ -109,6 +111,7 @@ unsafe fn decode<'a>(event: u64, subevent: u64, data: *mut c_void) -> Option<Eve
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => Event::RoleChange,
             (raw::REDISMODULE_EVENT_CONFIG, _) => Event::ConfigChange,
             (raw::REDISMODULE_EVENT_FORK_CHILD, raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN) => Event::Fork,
+            (raw::REDISMODULE_EVENT_FORK_CHILD, _) => Event::ForkEnded,
             (
                 raw::REDISMODULE_EVENT_PERSISTENCE,
                 raw::REDISMODULE_SUBEVENT_PERSISTENCE_ENDED | raw::REDISMODULE_SUBEVENT_PERSISTENCE_FAILED,

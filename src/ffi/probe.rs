@@ -39,6 +39,15 @@ impl Context<'_> {
         self.call(command, c"Cv", args, |_| ()) == Err(ErrorKind::PermissionDenied)
     }
 
+    /// Whether the caller may read the server's own logs of other users' commands. The second is asked
+    /// only where the first is renamed.
+    pub fn is_admin(&mut self) -> bool {
+        let mut answers = [(c"SLOWLOG", b"GET"), (c"ACL", b"LOG")].into_iter().map(|(command, word)| {
+            self.call(command, c"Cv", &[OwnedString::new(word).arg(), OwnedString::new(b"0").arg()], |_| ())
+        });
+        answers.find(|answer| *answer != Err(ErrorKind::NotFound)) == Some(Ok(()))
+    }
+
     /// Those of `clients` that have a reply in their buffer, or are still blocked for one. It finds none
     /// where `CLIENT` is renamed.
     pub fn with_unread_replies(&mut self, clients: &[u64]) -> Vec<u64> {

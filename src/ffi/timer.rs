@@ -18,6 +18,8 @@ struct Armed {
     due_ms: u64,
     /// When the server will fire it. It sleeps by a clock of its own, which a step of the wall clock leaves behind.
     fires: Instant,
+    /// The wall clock when the two were last compared. Once in a millisecond is enough.
+    compared_ms: u64,
 }
 
 /// A timer is set again if it would fire this much later than it is now asked to.
@@ -33,10 +35,12 @@ impl Timer {
     #[inline]
     pub fn fire_by<F: Fn(&mut Context) + Copy>(&mut self, ctx: &Context, due_ms: u64, _callback: F) {
         let period = |now_ms: u64| Duration::from_millis(due_ms.saturating_sub(now_ms));
-        let is_in_time = |armed: &Armed| {
-            armed.due_ms <= due_ms && armed.fires <= Instant::now() + period(ctx.now_ms()) + SLACK
-        };
-        if self.armed.as_ref().is_some_and(is_in_time) {
+        let now_ms = ctx.now_ms();
+        if let Some(armed) = &mut self.armed
+            && armed.due_ms <= due_ms
+            && (std::mem::replace(&mut armed.compared_ms, now_ms) == now_ms
+                || armed.fires <= Instant::now() + period(now_ms) + SLACK)
+        {
             return;
         }
         // SAFETY: the context is valid, and an armed timer is not the running one.
@@ -47,7 +51,7 @@ impl Timer {
             let period = period(api!(RedisModule_Milliseconds)().cast_unsigned());
             let id =
                 api!(RedisModule_CreateTimer)(ctx.raw, period.as_millis() as _, Some(fire::<F>), null_mut());
-            self.armed = Some(Armed { id, due_ms, fires: Instant::now() + period });
+            self.armed = Some(Armed { id, due_ms, fires: Instant::now() + period, compared_ms: now_ms });
         }
     }
 

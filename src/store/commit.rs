@@ -82,6 +82,7 @@ fn rewrite_entry(mut key: KeyMut, header: Header, expires: Instant) -> Context {
     }
 }
 
+#[inline(always)]
 fn write_entry<'c>(key: KeyMut<'c>, header: Header, expires: Instant, offered: Offered) -> Context<'c> {
     let nothing = NO_VALUE.arg(key.context().lock());
     let (prints, value) = match header.content {
@@ -120,6 +121,7 @@ fn store<'c>(
 }
 
 /// Stores an entry that is valid now in a key that is missing, a string or an entry. No entry is unlinked.
+#[inline(always)]
 pub fn put_entry(key: &mut KeyMut, entry: codec::Entry, expires: Instant, keeps_value: bool) -> Encoded {
     // A marker is new and unread, which makes it LFU's first victim, yet evicting it costs a load.
     let frequency =

@@ -7,8 +7,10 @@ use cacheshield_core::error::{Error, Result};
 use crate::ffi::{Arg, Context, Flags, Lock, Locked, Report};
 use crate::state::with_cache;
 
-/// How long the server's last word on its disk and its replicas is believed.
-const HEALTH_MS: u64 = 5;
+/// How long the server's word on its disk and its replicas is believed, since asking costs as much as dozens of
+/// misses. A lease that is granted meanwhile is no worse off than one from just before the trouble.
+const WELL_MS: u64 = 250;
+const AILING_MS: u64 = 5;
 
 static KNOWN: Locked<Known> = Locked::new(Known::NOTHING);
 
@@ -18,7 +20,7 @@ struct Known {
     has_memory_limit: bool,
     /// The millisecond in which it last could evict.
     evicted_at: u64,
-    /// What its disk and its replicas were last found to refuse, and in which period.
+    /// What its disk and its replicas were last found to refuse, and when.
     ailment: Option<(u64, Option<Refusal>)>,
 }
 
@@ -26,7 +28,7 @@ impl Known {
     const NOTHING: Self = Self { is_primary: false, has_memory_limit: false, evicted_at: 0, ailment: None };
 }
 
-/// The server's role or settings have changed.
+/// The server's role or settings have changed, or a save may have ended.
 pub fn forget(lock: Lock) {
     KNOWN.with(lock, |known| *known = Known::NOTHING);
 }
@@ -70,10 +72,15 @@ fn cannot_evict(ctx: &mut Context, key: Arg) -> bool {
 }
 
 fn ailment(ctx: &mut Context) -> Option<Refusal> {
-    let (lock, period) = (ctx.lock(), ctx.now_ms() / HEALTH_MS);
-    let last = KNOWN.with(lock, |known| known.ailment.filter(|&(at, _)| at == period));
-    let ailment = last.map_or_else(|| examine(ctx), |(_, ailment)| ailment);
-    KNOWN.with(lock, |known| known.ailment = Some((period, ailment)));
+    let (lock, now) = (ctx.lock(), ctx.now_ms());
+    let is_recent = |&(at, ailment): &(u64, Option<Refusal>)| {
+        now.abs_diff(at) < if ailment.is_some() { AILING_MS } else { WELL_MS }
+    };
+    if let Some((_, ailment)) = KNOWN.with(lock, |known| known.ailment.filter(is_recent)) {
+        return ailment;
+    }
+    let ailment = examine(ctx);
+    KNOWN.with(lock, |known| known.ailment = Some((now, ailment)));
     ailment
 }
 

@@ -41,13 +41,51 @@ fn slow_loads_are_logged_with_their_endings() {
     c.int(format!("CACHE.RELEASE c {failed} BACKOFF 1m"));
     c.int(format!("CACHE.RELEASE d {passed} PASS 1m"));
     c.int(format!("CACHE.RELEASE e {abandoned}"));
-    let endings = ["e abandoned", "d passed", "c failed", "b refused", "a filled", "overran overran"];
+    let endings = ["e overran", "d passed", "c failed", "b refused", "a filled", "overran overran"];
     assert_eq!(loads(&mut c, "SLOW"), endings);
     assert_eq!(loads(&mut c, "FAILED"), ["c failed"]);
     assert_eq!([c.stat("slow_loads"), c.stat("overruns"), c.detail("c", "failures")], [6, 2, 1]);
     assert_eq!(c.call("CACHE.INFO a").fields()["last_failure_ms"], Value::Nil);
     c.ok("CACHE.RESETSTAT");
     assert_eq!((loads(&mut c, "SLOW"), c.stat("overruns")), (vec![], 0));
+}
+
+#[test]
+fn a_load_that_is_let_go_overran_only_if_its_deadline_had_come() {
+    let (_server, mut c) = start_with("cacheshield.slow-load 1h");
+    let timed_out = c.read("CACHE.GETLOCK timed-out LEASE 10m DEADLINE 30ms").token.expect("a lease");
+    let cancelled = c.read("CACHE.GETLOCK cancelled LEASE 10m DEADLINE 1h").token.expect("a lease");
+    outlast(30);
+    c.int(format!("CACHE.RELEASE timed-out {timed_out}"));
+    c.ok("CONFIG SET cacheshield.slow-load 5ms");
+    c.int(format!("CACHE.RELEASE cancelled {cancelled}"));
+    assert_eq!(loads(&mut c, "SLOW"), ["cancelled abandoned", "timed-out overran"]);
+    assert_eq!(c.stat("overruns"), 1);
+}
+
+#[test]
+fn a_failure_counts_even_if_its_token_is_void_and_its_key_is_cut_between_characters() {
+    let (_server, mut c) = start_patient();
+    let key = format!("a{}", "é".repeat(300));
+    let token = c.grant(&key);
+    c.int(("CACHE.INVALIDATE", &key));
+    c.int(format!("CACHE.RELEASE {key} {token} BACKOFF 1m"));
+    assert_eq!(loads(&mut c, "FAILED"), [format!("{} failed", &key[..511])]);
+    assert_eq!(c.stat("backoffs"), 1);
+}
+
+#[test]
+fn the_time_saved_counts_every_value_that_has_a_load_time() {
+    let (_server, mut c) = start_patient();
+    c.pipeline([
+        "CACHE.SETJ lasting v FOREVER DELTA 1ms",
+        "CACHE.SETJ stale v 1h DELTA 10ms",
+        "CACHE.INVALIDATE stale STALE 1h",
+        "CACHE.XFETCH lasting BETA 1e300",
+        "CACHE.GET stale",
+        "CACHE.GET stale FRESH",
+    ]);
+    assert_eq!([c.stat("origin_ms_saved"), c.stat("grants")], [11, 0]);
 }
 
 #[test]
@@ -114,8 +152,12 @@ fn the_time_saved_counts_readers_who_did_not_load_and_a_limit_counts_its_waits()
 
 #[test]
 fn only_an_admin_sees_the_keys() {
-    let (server, mut c) = start();
-    for rules in ["+@all -@admin", "+@all -@dangerous", "+@read +@write"] {
+    let rules = ["+@all -@admin", "+@all -@dangerous", "+@read +@write"];
+    for (config, rules) in
+        rules.into_iter().flat_map(|rules| [("", rules), ("rename-command SLOWLOG \"\"", rules)])
+    {
+        let (server, mut c) = start_with(config);
+        assert_eq!(loads(&mut c, "RUNNING"), [""; 0]);
         c.ok(format!("ACL SETUSER app reset on nopass ~mine:* {rules}"));
         let mut user = server.connect();
         user.ok("AUTH app any");

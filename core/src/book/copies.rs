@@ -184,7 +184,9 @@ impl Book {
     /// The key with this hash has changed.
     #[inline]
     pub fn end_copies(&mut self, hash: u64) {
-        if let Some(watched) = self.copies.live.remove(hash) {
+        if !self.copies.live.keys.is_empty()
+            && let Some(watched) = self.copies.live.remove(hash)
+        {
             watched.watchers.iter().for_each(|&inbox| self.notify(inbox, Some(&watched.name)));
         }
     }

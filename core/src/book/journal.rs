@@ -18,7 +18,7 @@ pub enum Ending {
     Refused,
     Failed,
     Passed,
-    /// Its caller let it go with no result.
+    /// Its caller let it go with no result, and with time left.
     Abandoned,
     /// Its time ran out, or its process was lost.
     Overran,
@@ -46,7 +46,6 @@ pub(crate) struct Journal {
     pub slow: VecDeque<LoadReport>,
     pub failed: VecDeque<LoadReport>,
     pub slow_loads: u64,
-    /// Loads that overran, or were slow and then abandoned, as a caller does at its deadline.
     pub overruns: u64,
 }
 
@@ -68,7 +67,7 @@ impl LoadReport {
         let key = record.key();
         Self {
             db: key.db,
-            key: key.name[..key.name.len().min(NAME_BYTES)].into(),
+            key: shortened(key.name).into(),
             limit: limit.cloned(),
             began,
             took: began.until(now),
@@ -80,12 +79,11 @@ impl LoadReport {
 }
 
 impl Journal {
-    /// `report` is asked for only if the load was slow.
+    /// `report` is asked for only if the load was slow. One that overran was too slow for its caller.
     #[inline]
     pub fn note_end(&mut self, ending: Ending, took: Span, report: impl FnOnce() -> LoadReport) {
-        let is_slow = took >= self.slow_from;
-        self.overruns += u64::from(ending == Ending::Overran || (is_slow && ending == Ending::Abandoned));
-        if is_slow {
+        self.overruns += u64::from(ending == Ending::Overran);
+        if took >= self.slow_from || ending == Ending::Overran {
             self.slow_loads += 1;
             push(&mut self.slow, report(), ending);
         }
@@ -98,6 +96,15 @@ impl Journal {
     /// When each logged failure of the key with this hash came, newest first.
     pub fn failures(&self, hash: u64) -> impl Iterator<Item = Instant> {
         self.failed.iter().filter(move |load| load.hash == hash).map(|load| load.began + load.took)
+    }
+}
+
+/// It cuts between characters, so that a client which decodes its replies can read the list.
+fn shortened(name: &[u8]) -> &[u8] {
+    let cut = &name[..name.len().min(NAME_BYTES)];
+    match str::from_utf8(cut) {
+        Err(error) if cut.len() < name.len() && error.error_len().is_none() => &cut[..error.valid_up_to()],
+        _ => cut,
     }
 }
 

@@ -10,6 +10,19 @@ use crate::tags::Stamp;
 use crate::time::{Instant, Span};
 use crate::token::Serial;
 
+/// How much sooner than the server a caller may find that its deadline has come.
+const CLOCK_LEAD: Span = Span::from_millis(20);
+/// A load has its alarm by this age at the latest.
+const YOUTH: Span = Span::from_millis(250);
+
+/// The newest loads, which have no alarm yet. Most end so soon that they never need one.
+#[derive(Default)]
+pub(super) struct Young {
+    from: Serial,
+    /// When they must be given theirs.
+    pub due: Option<Instant>,
+}
+
 pub(crate) struct Load {
     pub record: RecordId,
     owner: Owner,
@@ -21,6 +34,8 @@ pub(crate) struct Load {
     pub ends: Instant,
     /// When it ends in any case.
     pub until: Instant,
+    /// When its caller needs the value, or [`Instant::NEVER`].
+    deadline: Instant,
     place: Option<(Name, Party)>,
 }
 
@@ -39,6 +54,15 @@ pub(crate) struct Grant<'a> {
 impl Load {
     pub fn report(&self, record: &Record, now: Instant) -> LoadReport {
         LoadReport::new(record, self.place.as_ref().map(|(name, _)| name), self.granted_at, now)
+    }
+
+    /// Whether a caller who lets it go now has most likely timed out. The caller's clock started before ours.
+    fn is_out_of_time(&self, now: Instant, slow_from: Span) -> bool {
+        if self.deadline == Instant::NEVER {
+            return self.granted_at.until(now) >= slow_from;
+        }
+        let tenth = Span::from_millis(self.granted_at.until(self.deadline).millis() / 10);
+        now + tenth.max(CLOCK_LEAD) >= self.deadline
     }
 }
 
@@ -83,18 +107,17 @@ impl Book {
                 self.inbox_gains_load(inbox, lease, batch, now);
             }
         }
-        self.loads.insert(
-            serial,
-            Load { record: id, owner, granted_at: now, stamp: self.tags.clock(), lease, ends, until, place },
-        );
-        self.alarms.insert((ends, serial), Alarm::LeaseEnd);
+        let (stamp, deadline) = (self.tags.clock(), grant.deadline);
+        let load = Load { record: id, owner, granted_at: now, stamp, lease, ends, until, deadline, place };
+        self.loads.insert(serial, load);
+        self.young.due = Some(ends.min(now + YOUTH).or_sooner(self.young.due));
         if grant.tied {
             self.tied.insert((owner, serial));
         }
         let record = &mut self.records[id];
         record.loads += 1;
         if grant.exclusive {
-            record.lease = Some(serial);
+            (record.lease, record.lease_until) = (Some(serial), until);
             self.leases += 1;
         } else {
             record.late_until = record.late_until.max(until + GRACE);
@@ -107,7 +130,9 @@ impl Book {
         let Some(load) = self.loads.get_mut(&serial) else { return };
         load.until = ends;
         let record = &mut self.records[load.record];
-        if record.lease != Some(serial) {
+        if record.lease == Some(serial) {
+            record.lease_until = ends;
+        } else {
             record.late_until = record.late_until.max(ends + GRACE);
         }
         self.move_end(serial, ends);
@@ -131,6 +156,8 @@ impl Book {
             None => self.unlimited_times.add(took),
         }
         let record = &mut self.records[load.record];
+        let timed_out = ending == Ending::Abandoned && load.is_out_of_time(now, self.journal.slow_from);
+        let ending = if timed_out { Ending::Overran } else { ending };
         self.journal.note_end(ending, took, || load.report(record, now));
         record.loads -= 1;
         if record.lease.take_if(|lease| *lease == serial).is_some() {
@@ -139,6 +166,21 @@ impl Book {
         }
         self.wake(load.record);
         Some(load.record)
+    }
+
+    /// Gives one young load its alarm if that is due, and says whether it did.
+    #[inline]
+    pub(super) fn arm_next(&mut self, now: Instant) -> bool {
+        if self.young.due.is_none_or(|due| due > now) {
+            return false;
+        }
+        let Some((&serial, load)) = self.loads.range(self.young.from..).next() else {
+            self.young.due = None;
+            return false;
+        };
+        self.alarms.insert((load.ends, serial), Alarm::LeaseEnd);
+        self.young.from = serial + 1;
+        true
     }
 
     /// A load's time is up, unless its inbox has been read since. Returns its record if it ended.

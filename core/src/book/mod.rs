@@ -39,7 +39,7 @@ use self::limits::Limits;
 pub(crate) use self::line::{Need, Party};
 use self::load_times::LoadTimes;
 pub(crate) use self::loads::Grant;
-use self::loads::Load;
+use self::loads::{Load, Young};
 pub(crate) use self::records::{Lookup, Record, RecordId, Waiter};
 use self::records::{Records, WaiterId};
 use crate::request::{ClientId, InboxId, KeyRef, Limit, Owner};
@@ -86,6 +86,7 @@ pub(crate) struct Book {
     /// Waiters whose time is up and who have not been answered.
     timed_out: Vec<Waiter>,
     alarms: BTreeMap<(Instant, Serial), Alarm>,
+    young: Young,
     backlog: Backlog,
     /// May also name records that have been settled or dropped since.
     unsettled: VecDeque<RecordId>,
@@ -133,18 +134,16 @@ impl Book {
         }
     }
 
-    /// Does up to `steps` of what is due by `now`.
-    pub fn advance(&mut self, now: Instant, steps: usize) {
-        for _ in 0..steps {
-            if !(self.ring_first(now)
+    /// Does up to `steps` of what is due by `now`, and says whether that was all.
+    pub fn advance(&mut self, now: Instant, steps: usize) -> bool {
+        !(0..steps).all(|_| {
+            self.arm_next(now)
+                || self.ring_first(now)
                 || self.step_backlog(now)
                 || self.holds.step(now)
                 || self.tags.step(now)
-                || self.step_copies(now))
-            {
-                break;
-            }
-        }
+                || self.step_copies(now)
+        })
     }
 
     /// Does what is due for one record. [`Book::tidy`] must follow.
@@ -159,30 +158,24 @@ impl Book {
     }
 
     /// When there is next a step to take, or a caller to answer.
-    pub fn next_due(&self) -> Option<Instant> {
-        if self.timed_out.len() + self.inboxes.to_answer.len() > 0 {
-            Some(Instant::PAST)
-        } else {
-            self.next_step()
-        }
+    #[inline]
+    pub fn next_due(&self) -> Instant {
+        if self.timed_out.len() + self.inboxes.to_answer.len() > 0 { Instant::PAST } else { self.next_step() }
     }
 
     /// When [`Book::advance`] or [`Book::next_unsettled`] next has work.
-    pub fn next_step(&self) -> Option<Instant> {
+    #[inline]
+    pub fn next_step(&self) -> Instant {
         if self.has_unsettled() || !self.backlog.is_empty() {
-            return Some(Instant::PAST);
+            return Instant::PAST;
         }
-        let alarm = self.alarms.first_key_value().map(|(&(at, _), _)| at);
-        let dues = [
-            alarm,
-            self.limits.next_due(),
-            self.holds.next_due(),
-            self.tags.next_due(),
-            self.copies.next_due(),
-        ];
-        let first =
-            dues.map(|due| due.unwrap_or(Instant::NEVER)).into_iter().fold(Instant::NEVER, Instant::min);
-        (first != Instant::NEVER).then_some(first)
+        let alarm = self.alarms.first_key_value().map_or(Instant::NEVER, |(&(at, _), _)| at);
+        alarm
+            .or_sooner(self.young.due)
+            .or_sooner(self.limits.next_due())
+            .or_sooner(self.holds.next_due())
+            .or_sooner(self.tags.next_due())
+            .or_sooner(self.copies.next_due())
     }
 
     /// No token granted so far can store anything in this key.
@@ -205,7 +198,7 @@ impl Book {
     /// Until when the key must exist, so that a change to it is seen.
     pub fn marker_until(&self, id: RecordId) -> Instant {
         let record = &self.records[id];
-        let leased = self.lease_of(record).map_or(Instant::PAST, |load| load.until + GRACE);
+        let leased = record.lease.map_or(Instant::PAST, |_| record.lease_until + GRACE);
         leased
             .max(record.late_until)
             .min(record.hold_until.unwrap_or(Instant::NEVER))

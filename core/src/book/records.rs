@@ -19,11 +19,13 @@ pub(crate) type RecordId = usize;
 /// A waiter's key, and its arrival.
 pub(crate) type WaiterId = (RecordId, Serial);
 
-/// Each table grows by itself, so that no resize moves more than a small part of a large book.
-const SHARDS: usize = 64;
+/// Each table grows by itself, so that no resize moves more than a small part of a large book. With many
+/// more, a small book no longer stays in the processor's cache.
+const SHARDS: usize = 16;
 const INDEX_BITS: u32 = usize::BITS - SHARDS.ilog2() - 1;
 /// A shard keeps this much room, so that ordinary traffic doesn't resize it.
-const SPARE: usize = 16;
+const SPARE: usize = 64;
+const SPARE_BOXES: usize = 128;
 
 /// One key's page in the book. Its size doesn't depend on how many grants it has seen.
 #[derive(Default)]
@@ -40,6 +42,8 @@ pub(crate) struct Record {
     pub swept: Serial,
     /// The load that holds the lease.
     pub lease: Option<Serial>,
+    /// When that load ends at the latest.
+    pub lease_until: Instant,
     /// Running loads, voided ones included.
     pub loads: u32,
     /// The longest that a lease has lasted and left the key unfilled.
@@ -104,6 +108,9 @@ pub(crate) struct Records {
     hasher: RandomState,
     len: usize,
     name_bytes: usize,
+    /// Of records that have gone, so that ordinary traffic allocates none.
+    #[expect(clippy::vec_box, reason = "the allocations are what is kept")]
+    boxes: Vec<Box<Record>>,
 }
 
 impl Default for Records {
@@ -113,6 +120,7 @@ impl Default for Records {
             hasher: RandomState::new(),
             len: 0,
             name_bytes: 0,
+            boxes: Vec::new(),
         }
     }
 }
@@ -127,6 +135,7 @@ impl Records {
         self.len * (size_of::<Record>() + 64) + self.name_bytes
     }
 
+    #[inline]
     pub fn hash(&self, bytes: &[u8]) -> u64 {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(bytes);
@@ -145,10 +154,11 @@ impl Records {
     }
 
     pub fn insert(&mut self, key: KeyRef, hash: u64, born: Serial) -> RecordId {
-        let name = SmallVec::from_slice(key.name);
-        let record = Record { db: key.db, name, hash, born, fence: born, swept: born, ..Record::default() };
+        let mut record = self.boxes.pop().unwrap_or_default();
+        record.name.extend_from_slice(key.name);
+        (record.db, record.hash, record.born, record.fence, record.swept) = (key.db, hash, born, born, born);
         let Shard { slab, index } = &mut self.shards[shard_of(hash)];
-        let at = slab.insert(Box::new(record));
+        let at = slab.insert(record);
         index.insert_unique(hash, (hash, at), |&(hash, _)| hash);
         self.len += 1;
         self.name_bytes += key.name.len();
@@ -158,7 +168,7 @@ impl Records {
     pub fn remove(&mut self, id: RecordId) {
         let (shard, at) = split(id);
         let Shard { slab, index } = &mut self.shards[shard];
-        let record = slab.remove(at);
+        let mut record = slab.remove(at);
         self.len -= 1;
         self.name_bytes -= record.name.len();
         if let Ok(entry) = index.find_entry(record.hash, |&(_, other)| other == at) {
@@ -169,6 +179,10 @@ impl Records {
             slab.shrink_to_fit();
         } else if slab.is_empty() && slab.capacity() > SPARE {
             *slab = Slab::new();
+        }
+        if self.boxes.len() < SPARE_BOXES {
+            *record = Record::default();
+            self.boxes.push(record);
         }
     }
 

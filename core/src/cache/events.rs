@@ -92,7 +92,7 @@ impl Cache {
     }
 
     pub fn is_behind(&self, now: Instant) -> bool {
-        self.book.next_step().is_some_and(|due| due <= now)
+        self.book.next_step() <= now
     }
 
     /// While keys may not be written, waits must still end and inboxes be answered.

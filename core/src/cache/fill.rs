@@ -33,7 +33,7 @@ impl Cache {
         let freshness = if accepted { turn.store(fill, took, negative_entries) } else { Span::ZERO };
         let reply = Ok(Reply::new(state, freshness));
         let ending = if accepted { Ending::Filled } else { Ending::Refused };
-        let is_held = token.is_some_and(|token| turn.is_held(&token));
+        let gives_up_lease = !is_current && token.is_some_and(|token| turn.is_held(&token));
         let was_running =
             token.and_then(|token| turn.cache.book.end_load(token.serial, ending, turn.now)).is_some();
         let answers_before = turn.cache.answers.len();
@@ -50,7 +50,7 @@ impl Cache {
             let is_owed =
                 |arrival, fence| if is_current { fence <= token.serial } else { arrival < token.serial };
             turn.answer_waiters(is_owed, &reply, Source::Offered);
-            if !is_current && is_held {
+            if gives_up_lease {
                 turn.cause = Some(Cause::Release);
             }
             turn.cache.stats.count_saving(took, turn.cache.answers.len() - answers_before);
@@ -98,11 +98,9 @@ impl Turn<'_> {
             Loaded::Value { ttl, stale, delta } => {
                 let freshness = jitter.spread(ttl, rng).min(longest);
                 let fresh_until = self.now + freshness;
-                let pace = delta
-                    .or(took.map(|took| took.max(Span::MILLISECOND)))
-                    .filter(|_| freshness != Span::FOREVER);
-                let pace =
-                    pace.map(|delta| Pace { delta, window: Span::from_millis(freshness.millis() / 2) });
+                let window = if freshness == Span::FOREVER { 0 } else { freshness.millis() / 2 };
+                let delta = delta.or(took.map(|took| took.max(Span::MILLISECOND)));
+                let pace = delta.map(|delta| Pace { delta, window: Span::from_millis(window) });
                 let gone_at = (fresh_until + stale.unwrap_or_default()).min(last_moment);
                 (freshness, Content::Value { fresh_until, gone_at, pace }, Cause::Fill)
             }

@@ -28,6 +28,7 @@ impl Cache {
                 None => LoadReport::new(&book.records[id], None, token.granted_at, now),
             };
             book.journal.note_failure(report);
+            turn.cache.stats.backoffs += 1;
         }
         match why {
             Release::Backoff(span) if turn.can_fill(&token) && !turn.is_passing() => turn.back_off(id, span),
@@ -56,7 +57,6 @@ impl Turn<'_> {
         *until = (*until).max(self.now + span);
         let failed = Reply::new(State::Failed, self.now.until(*until));
         self.answer_waiters(|_, _| true, &Ok(failed), Source::Stored);
-        self.cache.stats.backoffs += 1;
         self.cause = Some(Cause::Release);
     }
 

@@ -106,8 +106,8 @@ impl Cache {
 
     /// When the host's timer must next run.
     pub fn next_due(&self) -> Option<Instant> {
-        let answers = self.has_answers().then_some(Instant::PAST);
-        [answers, self.book.next_due(), self.post.next_due()].into_iter().flatten().min()
+        let due = if self.has_answers() { Instant::PAST } else { self.book.next_due() };
+        Some(due.or_sooner(self.post.next_due())).filter(|&due| due != Instant::NEVER)
     }
 
     pub fn inboxes(&self) -> usize {
@@ -146,7 +146,7 @@ impl Cache {
             return Activity { hold_left, ..Activity::default() };
         };
         Activity {
-            lease_left: self.book.lease_of(record).map_or(Span::ZERO, |load| now.until(load.until)),
+            lease_left: record.lease.map_or(Span::ZERO, |_| now.until(record.lease_until)),
             backoff_left: now.until(record.backoff_until),
             pass_left: now.until(record.pass_until),
             hold_left,

@@ -6,7 +6,7 @@ use super::{Cache, Decision, Refusal, Visit};
 use crate::book::Waiter;
 use crate::entry::Stored;
 use crate::error::{Error, Result};
-use crate::look::{Look, Motive, look};
+use crate::look::{Look, Motive, look, serve};
 use crate::reply::{Reply, State};
 use crate::request::{ClientId, InboxId, Owner, Read};
 use crate::time::{Instant, Span};
@@ -38,6 +38,13 @@ impl Cache {
             self.stats.count_saving(content.load_time(), 1);
         }
         look
+    }
+
+    /// A read that takes no lease.
+    #[inline]
+    pub fn get(&mut self, stored: &Stored, fresh_only: bool, now: Instant) -> Option<Reply> {
+        let content = stored.at(now).content;
+        serve(&content, fresh_only, now).inspect(|_| self.stats.count_saving(content.load_time(), 1))
     }
 
     pub fn read(

@@ -29,10 +29,12 @@ impl Cache {
     pub(super) fn turn<'a>(&'a mut self, visit: &'a Visit<'a>) -> Turn<'a> {
         let now = visit.now;
         self.book.journal.slow_from = self.settings.slow_load;
-        self.book.advance(now, STEPS_IN_A_TURN);
+        let is_up_to_date = self.book.advance(now, STEPS_IN_A_TURN);
         let lookup = self.book.records.find(visit.key);
         if let Some(id) = lookup.id {
-            self.book.catch_up(id, now);
+            if !is_up_to_date {
+                self.book.catch_up(id, now);
+            }
             // The host reports every entry that goes. If one slipped by, the tokens go with it all the same.
             if !matches!(visit.stored, Stored::Entry { .. }) && self.book.marker_until(id) > now {
                 self.book.invalidate(id);

@@ -17,12 +17,18 @@ use crate::token::Serial;
 const MOST_ANSWERS: usize = 1000;
 
 impl Turn<'_> {
-    /// The longest waiter who has time for a load goes first. If none has, the one with the most time does.
+    #[inline]
     pub fn settle(&mut self) {
-        let Some(id) = self.lookup.id else { return };
-        if !std::mem::take(&mut self.cache.book.records[id].unsettled) {
-            return;
+        if let Some(id) = self.lookup.id
+            && std::mem::take(&mut self.cache.book.records[id].unsettled)
+        {
+            self.decide_waiters(id);
         }
+    }
+
+    /// The longest waiter who has time for a load goes first. If none has, the one with the most time does.
+    #[inline(never)]
+    fn decide_waiters(&mut self, id: RecordId) {
         let (is_passing, record) = (self.is_passing(), &mut self.cache.book.records[id]);
         let mut admitted = std::mem::take(&mut record.admitted);
         // In a pass each waiter is admitted by itself, and nothing else has changed for those in the line.

@@ -1,5 +1,6 @@
 //! Durations and numbers, with their bounds.
 
+use std::cell::Cell;
 use std::ops::RangeBounds;
 use std::str::FromStr;
 
@@ -20,6 +21,19 @@ const SYNTAX: DurationParserBuilder = DurationParser::builder()
 /// One number and its unit, as programs write them. It is the quicker parser.
 static SIMPLE: DurationParser = SYNTAX.build();
 static COMPOUND: DurationParser = SYNTAX.allow_time_unit_delimiter().parse_multiple(None).build();
+
+thread_local! {
+    /// The short durations that were read last, each under its packed text. A program sends the same few over
+    /// and over, and parsing one costs as much as deciding a fill.
+    static RECENT: [Cell<(u64, Written)>; 61] = const { [const { Cell::new((0, Written::NOTHING)) }; 61] };
+}
+
+/// What a text says, whichever kind of duration it is meant as.
+#[derive(Clone, Copy)]
+struct Written {
+    span: Span,
+    needs_unit: bool,
+}
 
 /// The ways in which one kind of duration may be written.
 #[derive(Clone, Copy, Debug)]
@@ -44,21 +58,50 @@ impl Duration {
 
     /// Parts of a millisecond are dropped. Errors call the duration `name`.
     pub fn parse(self, name: &'static str, given: &[u8]) -> Result<Span> {
-        if self.forever && given.trim_ascii().eq_ignore_ascii_case(b"FOREVER") {
+        let trimmed = given.trim_ascii();
+        if self.forever && trimmed.eq_ignore_ascii_case(b"FOREVER") {
             return Ok(Span::FOREVER);
         }
-        let text = short_text(given.trim_ascii()).ok_or_else(|| malformed(name, given))?;
-        let parsed = SIMPLE.parse(text).or_else(|_| typed(name, text))?;
-        let duration = std::time::Duration::try_from(parsed).map_err(|_| malformed(name, given))?;
-        if !self.bare_seconds && !duration.is_zero() && !text.ends_with(char::is_alphabetic) {
-            return Err(Error::MissingUnit { name, number: text.to_owned() });
+        let Written { span, needs_unit } = Written::recall(name, trimmed)?;
+        if needs_unit && !self.bare_seconds {
+            return Err(Error::MissingUnit { name, number: String::from_utf8_lossy(trimmed).into_owned() });
         }
-        let span = Span::from_secs(duration.as_secs()) + Span::from_millis(duration.subsec_millis().into());
         match span {
             _ if span < self.min => Err(Error::TooShort { name, min: self.min }),
             _ if span > self.max => Err(Error::TooLong { name, max: self.max }),
             _ => Ok(span),
         }
+    }
+}
+
+impl Written {
+    const NOTHING: Self = Self { span: Span::ZERO, needs_unit: false };
+
+    #[inline]
+    fn recall(name: &'static str, given: &[u8]) -> Result<Self> {
+        if given.len() >= size_of::<u64>() {
+            return Self::parse(name, given);
+        }
+        // The leading 1 tells texts of different lengths apart, and every text from an empty place.
+        let packed = given.iter().fold(1, |packed, &byte| packed << 8 | u64::from(byte));
+        RECENT.with(|recent| {
+            let place = &recent[packed as usize % recent.len()];
+            if place.get().0 != packed {
+                place.set((packed, Self::parse(name, given)?));
+            }
+            Ok(place.get().1)
+        })
+    }
+
+    #[inline(never)]
+    fn parse(name: &'static str, given: &[u8]) -> Result<Self> {
+        let text = short_text(given).ok_or_else(|| malformed(name, given))?;
+        let parsed = SIMPLE.parse(text).or_else(|_| typed(name, text))?;
+        let duration = std::time::Duration::try_from(parsed).map_err(|_| malformed(name, given))?;
+        Ok(Self {
+            span: Span::from_secs(duration.as_secs()) + Span::from_millis(duration.subsec_millis().into()),
+            needs_unit: !duration.is_zero() && !text.ends_with(char::is_alphabetic),
+        })
     }
 }
 

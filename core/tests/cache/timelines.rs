@@ -56,7 +56,8 @@ fn a_keys_bookkeeping_does_not_grow_with_its_grants() {
     };
     let first = host.token(1, "k", "LEASE 1ms");
     host.pass(1);
-    overrun(&mut host, 200);
+    // Enough to fill the log of slow loads.
+    overrun(&mut host, 600);
     assert_eq!(allocation_counter::measure(|| overrun(&mut host, 10_000)).bytes_current, 0);
     assert!(host.setj("k", "v", &format!("5 TOKEN {first}")) > 0);
 }
