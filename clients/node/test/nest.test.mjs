@@ -125,8 +125,31 @@ test("Fastify: a cookie that is added on sending keeps the response private", as
   adapter.getInstance().addHook("onSend", async (_, reply) => {
     reply.header("set-cookie", "csrf=1");
   });
-  const { get } = await start(t, { csrf: [echo()] }, { adapter });
-  await assertEachGetsTheirOwn(get, "csrf");
+  const routes = { csrf: [echo()], shared: [echo(), CacheOptions({ shared: true })] };
+  const { get } = await start(t, routes, { adapter });
+  for (const path in routes) await assertEachGetsTheirOwn(get, path);
+});
+
+test("a service's entity is not stored if a hit would show its hidden field", async (t) => {
+  class User {
+    password = "secret";
+  }
+  class Team {
+    name = "red";
+  }
+  const classToPlain = (data) => (data instanceof User ? {} : { ...data });
+  const lines = [];
+  const logger = { warn: (line) => lines.push(line) };
+  const { cache } = await start(t, {}, { transformerPackage: { classToPlain }, logger });
+  const find = () => ({ rows: [Object.assign(new Team(), { lead: new User() })] });
+  for (const _ of [1, 2]) assert.deepEqual(await cache.wrap("users", find), find());
+  await cache.set("user", "old");
+  await cache.set("user", new User());
+  assert.deepEqual(await cache.mget(["users", "user"]), [undefined, undefined]);
+  assert.equal(lines.length, 1);
+  assert.match(lines[0], /User.*instanceToPlain/);
+  await cache.wrap("team", () => [new Team(), new Date(0)]);
+  assert.deepEqual(await cache.get("team"), [{ name: "red" }, new Date(0).toJSON()]);
 });
 
 test("a hit never shows what ClassSerializerInterceptor leaves out", async (t) => {
@@ -211,6 +234,17 @@ test("a tag is a template over the route's parameters", async (t) => {
   assert.deepEqual(await both(), ["1", "2"]);
   await app.get(Shield).invalidateTags(["p:1"]);
   assert.deepEqual(await both(), ["3", "2"]);
+  const uuid = "abcdef00-0000-4000-8000-000000000000";
+  for (const [typed, meant] of [
+    ["01", "1"],
+    ["01", "01"],
+    [uuid.toUpperCase(), uuid],
+  ]) {
+    await get(`p/${typed}`);
+    assert.equal((await get(`p/${typed}`)).cache, "HIT");
+    await app.get(Shield).invalidateTags([`p:${meant}`]);
+    assert.equal((await get(`p/${typed}`)).cache, "MISS");
+  }
 });
 
 test("a key may be a number", async (t) => {
@@ -255,6 +289,8 @@ test("a wrong setting stops the start", async (t) => {
   await assert.rejects(start(t, {}, { client: closedClient(), ttl: "1m" }), /ttl must be/);
   const ignoring = start(t, {}, { client: closedClient(), ignoreHeaders: "x-edge" });
   await assert.rejects(ignoring, /ignoreHeaders must be/);
+  const transforming = start(t, {}, { client: closedClient(), transformerPackage: {} });
+  await assert.rejects(transforming, /transformerPackage must be/);
   assert.throws(() => CacheOptions({ stale: 5 }), /stale needs a unit/);
   assert.throws(() => CacheOptions({ ttl: 5 }), /@CacheTTL/);
   const mixed = { imports: [CacheModule.register()], interceptor: ShieldInterceptor, routes: {} };

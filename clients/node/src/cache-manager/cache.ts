@@ -40,8 +40,10 @@ export class ShieldCache {
   readonly #threshold: number;
   readonly #nonBlocking: boolean;
   readonly #id: string;
+  readonly #storable: (value: unknown) => boolean;
 
-  constructor(settings: CacheSettings) {
+  /** A value that `storable` refuses is neither stored nor handed to another caller. */
+  constructor(settings: CacheSettings, storable = (_: unknown) => true) {
     checkSettings(settings);
     const { client, ttl, refreshThreshold, nonBlocking, cacheId, ...rest } = settings;
     this.#client = client;
@@ -50,6 +52,7 @@ export class ShieldCache {
     this.#threshold = refreshThreshold ?? 0;
     this.#nonBlocking = flag("nonBlocking", nonBlocking ?? false);
     this.#id = cacheId ?? randomUUID();
+    this.#storable = storable;
     this.shield = new Shield(client, rest);
   }
 
@@ -72,7 +75,7 @@ export class ShieldCache {
     if (typeof refreshThreshold !== "function") span("refreshThreshold", refreshThreshold ?? 0);
     const options = isObject ? loading(rest) : LOADING;
     const { missing = this.#config.defaults.missing } = rest;
-    const load = new Load(work, ttl, this.#ttl, storeIf, missing);
+    const load = new Load(work, ttl, this.#ttl, storeIf, missing, this.#storable);
     let stored = ((await this.shield.getOrLoad(key, load.run, options)) ?? ABSENT) as Stored<T>;
     if (load.outcome) {
       stored = load.outcome();
@@ -174,7 +177,7 @@ export class ShieldCache {
   }
 
   #store({ key, value, ttl }: Item): Promise<unknown> {
-    if (value === undefined) return this.shield.invalidate(key);
+    if (value === undefined || !this.#storable(value)) return this.shield.invalidate(key);
     return this.shield.set(key, dated(value, span("ttl", ttl ?? this.#ttl)), STORING);
   }
 

@@ -37,6 +37,7 @@ export class Load<T> {
     private readonly defaultTtl: number,
     private readonly storeIf: ((value: T) => boolean) | null | undefined,
     private readonly missing: Options["missing"],
+    private readonly storable: (value: T) => boolean,
   ) {}
 
   readonly run = async (context: LoadContext): Promise<Dated> => {
@@ -55,6 +56,6 @@ export class Load<T> {
     const shared =
       value !== undefined && flag("the result of storeIf", !this.storeIf || this.storeIf(value));
     this.outcome = () => ({ value, expires: stored.expires });
-    return shared ? stored : UNSHARED;
+    return shared && this.storable(value) ? stored : UNSHARED;
   };
 }

@@ -12,7 +12,13 @@ import { SSE_METADATA } from "@nestjs/common/constants.js";
 import { from, lastValueFrom, type Observable, of, toArray } from "rxjs";
 import { span } from "../cache-manager/options.js";
 import { ShieldCache } from "../cache-manager.js";
-import { LimitFullError, messageOf, OriginFailedError, ShieldTimeoutError } from "../errors.js";
+import {
+  LimitFullError,
+  messageOf,
+  OriginFailedError,
+  quoted,
+  ShieldTimeoutError,
+} from "../errors.js";
 import { tagList } from "../policy.js";
 import { type Request, Requests, variant } from "./requests.js";
 import { PLAIN_ROUTE, ROUTE_OPTIONS, type Route } from "./route.js";
@@ -72,7 +78,7 @@ export class ShieldInterceptor extends CacheInterceptor {
       if (!shared && !this.shieldRequests.isAnonymous(request)) return undefined;
       if (response.statusCode !== status || response.headersSent || response.sent) return undefined;
       if (!hasSharedHeaders(response, vary)) return undefined;
-      if (shared || !response.raw) return copy;
+      if (!response.raw) return copy;
       // Fastify's plugins add the handler's cookies only as the response leaves.
       answered = true;
       answerNow(of(body));
@@ -102,7 +108,8 @@ export class ShieldInterceptor extends CacheInterceptor {
     return new Promise((resolve, reject) => {
       answerNow = resolve;
       answer().then(resolve, (cause) => {
-        if (answered) Logger.warn(`${key} was not cached: ${messageOf(cause)}`, "Cacheshield");
+        if (answered)
+          Logger.warn(`${quoted(String(key))} was not cached: ${messageOf(cause)}`, "Cacheshield");
         const overload = http && OVERLOADS.some((kind) => cause instanceof kind);
         reject(overload ? new ServiceUnavailableException(undefined, { cause }) : cause);
       });

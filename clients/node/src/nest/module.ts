@@ -7,15 +7,18 @@ import {
   Module,
 } from "@nestjs/common";
 import { ApplicationConfig } from "@nestjs/core";
-import { type CacheSettings, createCache, ShieldCache } from "../cache-manager.js";
+import { type CacheSettings, ShieldCache } from "../cache-manager.js";
 import { logTo } from "../events.js";
 import { Shield } from "../shield.js";
+import { entityCheck, type Transformer } from "./entities.js";
 import { Requests } from "./requests.js";
 import { Serializers } from "./serializers.js";
 
 export interface ModuleSettings extends CacheSettings {
   /** Request headers that no response depends on, beyond the routine ones. */
   ignoreHeaders?: readonly string[];
+  /** As for `ClassSerializerInterceptor`. The default is class-transformer, if it is installed. */
+  transformerPackage?: Transformer;
 }
 
 const logger = new Logger("Cacheshield");
@@ -42,8 +45,8 @@ const Configurable: ConfigurableModuleCls<
     {
       provide: ShieldCache,
       inject: [built.MODULE_OPTIONS_TOKEN],
-      useFactory: ({ ignoreHeaders: _, ...settings }: ModuleSettings) =>
-        createCache({ logger, ...settings }),
+      useFactory: ({ ignoreHeaders: _, transformerPackage, ...settings }: ModuleSettings) =>
+        new ShieldCache({ logger, ...settings }, entityCheck(logOf(settings), transformerPackage)),
     },
     {
       provide: Requests,

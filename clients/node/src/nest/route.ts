@@ -38,13 +38,27 @@ export interface Route {
 
 export const PLAIN_ROUTE: Route = { shared: false, vary: [], options: {} };
 
+const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
+
+/** The parameter "01" finds the row whose key is 1, so its response needs that row's tag too. */
+function spellings(params: object): object[] {
+  let all = [params];
+  for (const [name, text] of Object.entries(params)) {
+    if (typeof text !== "string") continue;
+    const number = Number.isSafeInteger(Number(text)) ? String(Number(text)) : text;
+    const usual = UUID.test(text) ? text.toLowerCase() : number;
+    if (usual !== text) all = all.flatMap((each) => [each, { ...each, [name]: usual }]);
+  }
+  return all;
+}
+
 function tagsOf(tags: RouteOptions["tags"]): Route["tags"] {
   if (tags == null || typeof tags === "function") return tags ?? undefined;
   const templates = tagList("tags", tags).map(tagTemplate);
   return (_, context) => {
-    const isHttp = context.getType() === "http";
-    const args = isHttp ? [context.switchToHttp().getRequest<Request>().params] : context.getArgs();
-    return templates.map((fill) => fill(args));
+    if (context.getType() !== "http") return templates.map((fill) => fill(context.getArgs()));
+    const all = spellings(context.switchToHttp().getRequest<Request>().params ?? {});
+    return [...new Set(all.flatMap((params) => templates.map((fill) => fill([params]))))];
   };
 }
 
