@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import Counter
 from contextlib import asynccontextmanager
+from inspect import Parameter, Signature, signature
 from types import SimpleNamespace
 from typing import Annotated
 
@@ -13,13 +14,16 @@ from anyio import from_thread
 from fastapi import (
     APIRouter,
     BackgroundTasks,
+    Cookie,
     Depends,
     FastAPI,
     Header,
     HTTPException,
     Path,
+    Query,
     Request,
     Response,
+    Security,
 )
 from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, Field
@@ -27,7 +31,9 @@ from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.sentinel import Sentinel
 from servers import HOST, PASSWORD, SERVICE, USER
 from starlette.applications import Starlette
+from starlette.requests import HTTPConnection
 from starlette.routing import Route
+from typing_extensions import TypeAliasType
 
 from cacheshield import Guard, ModuleMissingError, starlette
 from cacheshield.fastapi import RequestCache, ShieldCache
@@ -372,6 +378,23 @@ async def test_a_404_is_kept_briefly_with_its_detail_and_tags(site, redis):
 
 
 @standalone
+async def test_a_version_in_per_keeps_a_dependencys_old_row_from_later_requests(site):
+    rows = [SimpleNamespace(version=2), SimpleNamespace(version=1)]
+
+    async def find():
+        if len(rows) == 1:
+            return rows[0]
+        await site.cache.shield.invalidate_tags(["row"])  # A write lands just after the read.
+        return rows.pop()
+
+    @site.route(per="{row.version}", tags=["row"])
+    async def page(row: Annotated[SimpleNamespace, Depends(find)]):
+        return [row.version, site.load()]
+
+    assert [await site.json() for _ in range(3)] == [[1, 1], [2, 2], [2, 2]]
+
+
+@standalone
 async def test_a_guard_answers_404(site):
     @site.route("/p/{id}", guard=Guard("ids", "{id}"))
     async def product(id: int):
@@ -521,6 +544,50 @@ def test_a_wrong_option_is_named_at_start_up(options, named):
 
     with pytest.raises((TypeError, ValueError), match=named):
         ShieldCache(Redis(host=HOST)).route(**{"ttl": 5, "ignore": ["user"]} | options)(page)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default"),
+    [
+        ("User", Parameter.empty),
+        (TypeAliasType("Alias", User), Parameter.empty),
+        (Annotated[str, Cookie()], ""),
+        (Annotated[str, Security(current_user)], Parameter.empty),
+        (str, Header()),
+        (Parameter.empty, Depends(current_user)),
+        ("OnlyForTypeCheckers", Depends(current_user)),
+        ("Annotated[OnlyForTypeCheckers, Depends(current_user)]", Parameter.empty),
+        ("Request", Parameter.empty),
+        (Annotated[Request, "a note"], Parameter.empty),
+        (HTTPConnection, Parameter.empty),
+    ],
+)
+def test_an_argument_from_beyond_the_url_is_found_however_it_is_declared(annotation, default):
+    async def page(id: "int", who, q: Annotated[str, Query()] = ""): ...
+
+    id, who, q = signature(page).parameters.values()
+    page.__signature__ = Signature([id, who.replace(annotation=annotation, default=default), q])
+    cache = ShieldCache(AsyncFakeShield(), ttl=5)
+    with pytest.raises(TypeError, match="'who'"):
+        cache.route()(page)
+    cache.route(ignore=["who"])(page)
+
+
+@pytest.mark.parametrize("code", [None, 201, 204, 205])
+@pytest.mark.parametrize("options", [{}, {"response_model": list[float], "status_code": 202}])
+async def test_a_response_is_the_one_that_fastapi_would_send(code, options):
+    site = Site(ShieldCache(AsyncFakeShield(), ttl="1m"))
+
+    def page(response: Response):
+        response.status_code = code
+        response.headers["x-kind"] = "report"
+        return [1]
+
+    site.app.get("/plain", **options)(page)
+    site.app.get("/cached", **options)(site.cache.route()(page))
+    got = [await site.get(path) for path in ("/plain", "/cached", "/cached")]
+    plain, *cached = [(each.status_code, each.headers, each.content) for each in got]
+    assert cached == [plain] * 2
 
 
 def test_streams_and_inner_decorators_are_refused():

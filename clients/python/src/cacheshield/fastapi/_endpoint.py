@@ -5,14 +5,12 @@ from inspect import Parameter, unwrap
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
-from fastapi.datastructures import DefaultPlaceholder
-from fastapi.dependencies.utils import get_dependant
-from fastapi.routing import iter_route_contexts, serialize_response
-from fastapi.utils import is_body_allowed_for_status_code
-from starlette.routing import Match
+from fastapi.routing import iter_route_contexts
 
 from ..starlette._endpoint import Arguments, Endpoint
 from ..starlette._page import Headers
+from ._parameters import Parameters
+from ._rendering import Renderer
 
 
 class FastAPIEndpoint(Endpoint):
@@ -20,18 +18,13 @@ class FastAPIEndpoint(Endpoint):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        needs = get_dependant(path="", call=function)
-        beyond = [each.name for each in needs.dependencies]
-        beyond += [field.name for field in (*needs.header_params, *needs.cookie_params)]
-        beyond += [needs.request_param_name, needs.http_connection_param_name]
-        self.beyond_url = [name for name in beyond if name]
-        self._tasks_name = needs.background_tasks_param_name
-        # FastAPI fills only one parameter of each of these types.
+        needs = Parameters(function)
+        self.beyond_url = needs.beyond_url
+        self._tasks_name = needs.tasks
         self._added: list[str] = []
-        self.request_name = needs.request_param_name or self._add("cacheshield_request", Request)
-        self._response_name = needs.response_param_name or self._add(
-            "cacheshield_response", Response
-        )
+        self.request_name = needs.request or self._add("cacheshield_request", Request)
+        self._response_name = needs.response or self._add("cacheshield_response", Response)
+        self._renderer = Renderer(self.is_async)
 
     def _add(self, name: str, kind: type) -> str:
         added = Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind)
@@ -58,34 +51,8 @@ class FastAPIEndpoint(Endpoint):
         result = await self.call(arguments)
         if isinstance(result, Response):
             return result, result
-        route, preset = _route(arguments[self.request_name]), arguments[self._response_name]
-        kind = route.response_class
-        default = isinstance(kind, DefaultPlaceholder)
-        as_json = default and route.response_field is not None
-        content = await serialize_response(
-            field=route.response_field,
-            response_content=result,
-            include=route.response_model_include,
-            exclude=route.response_model_exclude,
-            by_alias=route.response_model_by_alias,
-            exclude_unset=route.response_model_exclude_unset,
-            exclude_defaults=route.response_model_exclude_defaults,
-            exclude_none=route.response_model_exclude_none,
-            is_coroutine=self.is_async,
-            dump_json=as_json,
-        )
-        code = preset.status_code or route.status_code
-        status = {"status_code": code} if code else {}
-        if as_json:
-            response = Response(content, media_type="application/json", **status)
-        else:
-            response = (kind.value if default else kind)(content, **status)
-        response.raw_headers.extend(preset.raw_headers)
-        if not is_body_allowed_for_status_code(response.status_code):
-            response.body = b""
-            if "content-length" in response.headers:
-                response.headers["content-length"] = "0"
-        return result, response
+        request, preset = arguments[self.request_name], arguments[self._response_name]
+        return result, await self._renderer.render(request, result, preset)
 
     def preset(self, arguments: Arguments) -> Headers:
         return list(arguments[self._response_name].raw_headers)
@@ -95,12 +62,3 @@ class FastAPIEndpoint(Endpoint):
 
     def tasks(self, arguments: Arguments) -> int:
         return len(arguments[self._tasks_name].tasks) if self._tasks_name else 0
-
-
-def _route(request: Request) -> Any:
-    """The route with what it inherits from the routers that include it, such as its class."""
-    scope = request.scope
-    for each in iter_route_contexts(request.app.routes):
-        if each.original_route is scope["route"] and each.matches(scope)[0] is not Match.NONE:
-            return each
-    return scope["route"]  # Its router is mounted, and so inherits nothing.
