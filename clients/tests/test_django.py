@@ -6,6 +6,7 @@ import asyncio
 import json
 import threading
 from contextlib import suppress
+from functools import partial
 
 import pytest
 import redis as redis_py
@@ -164,6 +165,27 @@ def test_a_background_load_keeps_the_locale_and_returns_its_connection(cache):
 
 
 @alone
+def test_background_loads_side_by_side_keep_their_languages_and_close_when_they_fail(cache):
+    languages, seen = ["de", "fr"], {}
+    side_by_side = threading.Barrier(2, timeout=30)
+
+    def load(key):
+        Product.objects.exists()
+        side_by_side.wait()
+        seen[key] = translation.get_language(), connections["default"]
+        raise OSError
+
+    for key in languages:
+        cache.get_or_set(key, "old", stale="1m")
+        cache.invalidate(key, stale="1m")
+        with translation.override(key):
+            assert cache.get_or_set(key, partial(load, key), background=True) == "old"
+    eventually("both load", lambda: len(seen) == 2)
+    assert [seen[key][0] for key in languages] == languages
+    eventually("both close", lambda: all(each.connection is None for _, each in seen.values()))
+
+
+@alone
 def test_a_rolled_back_row_is_never_cached(cache):
     with suppress(KeyError), transaction.atomic():
         assert cache.get_or_set("constant", lambda: 1) == 1
@@ -283,6 +305,10 @@ def test_a_models_changes_invalidate_its_old_and_new_tags(cache):
     row.save()
     tags |= {"brand": f"brand:{row.brand_id}", "none": "brand:None"}
     assert dropped_by(row.brand.delete) == {"row", "2", "brand", "none"}
+    brand = Brand.objects.create()
+    assert dropped_by(lambda: brand.product_set.add(row, bulk=False)) == {"row", "2", "none"}
+    assert dropped_by(lambda: brand.product_set.clear(bulk=False)) == {"row", "2", "none"}
+    row.brand_id = int(tags["brand"].removeprefix("brand:"))
     row.category = 3
     assert dropped_by(row.delete) == {"row", "2", "brand", "none"}
     with pytest.raises(TypeError, match="model's class"):

@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import threading
 from types import SimpleNamespace
+from uuid import UUID
 
 import django_site
 import pytest
@@ -22,7 +23,12 @@ from django.test import AsyncClient, Client, override_settings
 from django.urls import clear_url_caches, path
 from django.utils import translation
 from django.utils.cache import patch_vary_headers
+from django.utils.decorators import method_decorator
 from django.utils.functional import SimpleLazyObject
+from django.views.decorators.cache import cache_control, never_cache
+from django.views.decorators.cache import cache_page as djangos_cache_page
+from django.views.decorators.vary import vary_on_cookie, vary_on_headers
+from django.views.generic import View
 from django_site import cache, together
 from servers import eventually
 
@@ -35,12 +41,12 @@ USER = SimpleNamespace(is_authenticated=True, pk="ann")
 ACTIVE = set()
 
 
-def route(view):
+def route(view, pattern="<int:pk>"):
     def login(request, name):
         request.session["name"] = request.session[SESSION_KEY] = name
         return HttpResponse()
 
-    django_site.urlpatterns[:] = [path("login/<name>", login), path("<int:pk>", view)]
+    django_site.urlpatterns[:] = [path("login/<name>", login), path(pattern, view)]
     clear_url_caches()
 
 
@@ -170,6 +176,89 @@ def test_a_view_that_is_decorated_twice(cache):
     serial = itertools.count()
     route(cache_page(60)(cache_page(60)(lambda request, pk: HttpResponse(next(serial)))))
     assert text() == text() == "0"
+
+
+def greeting(style, above, header):
+    """A cached view below a decorator. It shows the header, and how many renders came before."""
+    serial = itertools.count()
+
+    def plain(request, pk):
+        return HttpResponse(f"{request.headers[header]}{next(serial)}")
+
+    def templated(request, pk):
+        return TemplateResponse(request, template(plain(request, pk).text))
+
+    async def awaited(request, pk):
+        return plain(request, pk)
+
+    @method_decorator([above, cache_page(60)], "get")
+    class Greeting(View):
+        def get(self, request, pk):
+            return plain(self.request, pk)
+
+    functions = {"plain": plain, "template": templated, "async": awaited}
+    return Greeting.as_view() if style == "class" else above(cache_page(60)(functions[style]))
+
+
+@pytest.mark.parametrize("style", ["plain", "template", "async", "class"])
+@pytest.mark.parametrize(
+    ("above", "header", "stored"),
+    [
+        (vary_on_cookie, "cookie", True),
+        (vary_on_headers("X-Key"), "x-key", True),
+        (vary_on_headers("*"), "x-key", False),
+        (cache_control(private=True), "x-key", False),
+        (never_cache, "x-key", False),
+    ],
+)
+def test_a_decorator_above_cache_page_counts(cache, style, above, header, stored):
+    route(greeting(style, above, header))
+    got = [Client().get("/1", headers={header: who}).text for who in "ababab"]
+    assert got == (
+        ["a0", "b1", "a2", "b1", "a2", "b1"] if stored else ["a0", "b1", "a2", "b3", "a4", "b5"]
+    )
+
+
+@pytest.mark.parametrize("above", [vary_on_headers("X-Key"), cache_control(private=True)])
+def test_a_new_process_takes_no_page_of_another_users(cache, above):
+    for who in "abc":
+        route(greeting("async", above, "x-key"))
+        assert asyncio.run(AsyncClient().get("/1", headers={"x-key": who})).text == f"{who}0"
+
+
+def test_a_decorator_above_that_says_nothing_of_users_leaves_the_page_shared(cache):
+    route(greeting("plain", cache_control(no_cache=True), "cookie"))
+    assert [text(cookie=who) for who in "ab"] == ["a0", "a0"]
+
+
+def test_djangos_own_cache_can_store_a_hit(cache):
+    route(view := cache_page(60)(lambda request, pk: HttpResponse(request.headers["name"])))
+    assert text(name="a") == "a"
+    route(djangos_cache_page(60, cache="old")(view))
+    assert text(name="b") == text(name="c") == "a"
+
+
+def test_a_logged_in_users_page_is_stored_below_private(cache):
+    serial, name = itertools.count(), f"{__name__}.users"
+    view = cache_page(60)(lambda request, pk: HttpResponse(request.user.pk + str(next(serial))))
+    route(cache_control(private=True)(view))
+    ACTIVE.add("ann")
+    with override_settings(MIDDLEWARE=[name, *settings.MIDDLEWARE]):
+        (client := Client()).get("/login/ann")
+        assert [text(client) for _ in range(3)] == ["ann0"] * 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("01", 1), ("+1", 1), ("01", "01"), ("AB" * 16, UUID("ab" * 16)), ("tea", "tea")],
+)
+def test_a_tag_reaches_a_page_however_its_url_spells_the_id(cache, typed, meant):
+    serial = itertools.count()
+    cached = cache_page(60, tags=["{shop}:product:{pk}"])
+    route(cached(lambda request, shop, pk: HttpResponse(next(serial))), "<shop>/<pk>")
+    assert text(url=f"/007/{typed}") == text(url=f"/007/{typed}") == "0"
+    cache.invalidate_tags([f"007:product:{meant}"])
+    assert text(url=f"/007/{typed}") == "1"
 
 
 def log_in(request, find):

@@ -21,6 +21,7 @@ from . import _privacy as privacy
 from ._backend import Private, shield_cache
 from ._inheritance import gathered, inherit
 from ._options import tag_list
+from ._outer import NOBODY, Outer
 from ._stack import declared_headers
 
 _TAGS = "cacheshield.tags"
@@ -55,11 +56,16 @@ def tag_page(request: HttpRequest, tags: Iterable[str]) -> None:
     request.META.setdefault(_TAGS, []).extend(tag_list(tags))
 
 
-def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResponseBase:
+def serve(
+    rule: Rule, request: HttpRequest, view: Callable[[], HttpResponseBase], outer: Outer
+) -> HttpResponseBase:
+    if NOBODY in outer.names:
+        return view()
     cache, locale = shield_cache(rule.alias), _locale(request)
     nesting = f"cacheshield.depth.{rule.name}"  # A view that is decorated twice needs two keys.
     depth = request.META.get(nesting, 0)
-    declared = [request.headers.get(name) for name in declared_headers()]
+    names = [*declared_headers(), *sorted(outer.names)]
+    declared = [(name, request.headers.get(name)) for name in names]
     url = _digest(request.method, request.build_absolute_uri(), locale, declared, depth)
     # The path is there for a person who reads CACHE.LOADS.
     key = base = f"cacheshield.page.{rule.name}.{quote(request.path)[:64]}.{url}"
@@ -93,11 +99,10 @@ def serve(rule: Rule, request: HttpRequest, view: Callable[[], Any]) -> HttpResp
             # A login can end on the server while its cookie stays the same.
             if page.logged_in and not privacy.is_logged_in(getattr(request, "user", None)):
                 break
-            return _response_of(page)
+            return _response_of(page, outer)
         varies_on.update(page.varies_on)
         key = f"{base}.{_variant(request, sorted(varies_on))}"
-    response: HttpResponseBase = view()
-    return response
+    return view()
 
 
 def _timeout_of(stored: Any) -> float:
@@ -142,8 +147,8 @@ def _page_of(rule: Rule, request: HttpRequest, response: Any) -> Page | None:
     return Page(varies_on, variant, timeout, made, logged_in, headers, response.content)
 
 
-def _response_of(page: Page) -> HttpResponse:
-    response = HttpResponse(page.content, headers=page.headers)
+def _response_of(page: Page, outer: Outer) -> HttpResponse:
+    response = outer.response(page.content, page.headers, page.logged_in)
     response["Age"] = max(0, int(time.time() - page.made))
     return response
 

@@ -1,8 +1,11 @@
 """The decorator and the middleware that cache pages."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial, wraps
+from itertools import product
 from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.conf import settings
@@ -12,6 +15,7 @@ from django.utils.decorators import sync_and_async_middleware
 
 from ._backend import blocking, shield_cache
 from ._options import check_render_options, tag_list
+from ._outer import Outer
 from ._pages import Rule, serve, tag_page
 from ._stack import refuse_undeclared
 
@@ -64,14 +68,15 @@ def _cached(rule: Rule, view: Callable[..., Any], tags: Tags) -> Callable[..., A
             tag_page(request, _tags_of(tags, request, args, kwargs))
             return blocking(partial(view, request, *args, **kwargs))()
 
-        return serve(rule, request, render)
+        return serve(rule, request, render, Outer(request, cached))
 
     async def arespond(request: HttpRequest, /, *args: Any, **kwargs: Any) -> Any:
         if request.method not in _METHODS:
             return await view(request, *args, **kwargs)
         return await sync_to_async(respond)(request, *args, **kwargs)
 
-    return arespond if iscoroutinefunction(view) else respond
+    cached = arespond if iscoroutinefunction(view) else respond
+    return cached
 
 
 def _tags_of(
@@ -80,6 +85,19 @@ def _tags_of(
     if callable(tags):
         return tags(request, *args, **kwargs)
     try:
-        return [tag.format(*args, **kwargs) for tag in tags]
+        return [
+            tag.format(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+            for tag in tags
+            for values in product(*map(_spellings, [*args, *kwargs.values()]))
+        ]
     except (KeyError, IndexError) as error:
         raise TypeError(f"the tags {tags} name an argument that the view lacks: {error}") from None
+
+
+def _spellings(argument: object) -> list[object]:
+    """An untyped "01" finds the row whose key is 1, so its page needs that row's tag too."""
+    if isinstance(argument, str):
+        for kind in (UUID, int):
+            with suppress(ValueError):
+                return list(dict.fromkeys([argument, str(kind(argument))]))
+    return [argument]
