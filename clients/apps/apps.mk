@@ -1,10 +1,9 @@
-# Rules for the Django and Express shops. Included by the root Makefile, so paths start at the root.
+# Rules for the Express shop. Included by the root Makefile, so paths start at the root.
 
-APPS ?= django express
 APPS_VENV := clients/apps/.venv
-# Loads each of $(APPS) for $(1) seconds.
+# Loads the shop for $(1) seconds.
 run_apps = $(WITH_SERVER) CACHESHIELD_MODULE='$(MODULE)' PYTHONPATH=clients/apps:clients/tests \
-	$(APPS_VENV)/bin/python -m driver --duration $(1) $(APPS)
+	$(APPS_VENV)/bin/python -m driver --duration $(1)
 
 .PHONY: apps apps-ready test-apps
 
@@ -19,7 +18,7 @@ $(APPS_VENV)/installed: clients/apps/requirements.txt clients/python/pyproject.t
 apps-ready: build node-package $(APPS_VENV)/installed clients/apps/node_modules/.installed
 	@scripts/need.sh postgres
 
-apps: apps-ready ## Load a Django and an Express app, and check every response (DURATION=60, APPS, SERVER=system)
+apps: apps-ready ## Load an Express app, and check every response (DURATION=60, SERVER=system)
 	@$(call run_apps,$(or $(DURATION),60))
 
 test-apps: apps-ready

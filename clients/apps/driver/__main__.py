@@ -1,4 +1,4 @@
-"""Runs each shop on servers of its own, prints what happened, and fails if anything was wrong."""
+"""Runs the shop on servers of its own, prints what happened, and fails if anything was wrong."""
 
 import argparse
 import sys
@@ -14,11 +14,10 @@ from servers import HOST, Server, eventually
 from .crowd import listed
 from .history import Product, State
 from .postgres import environment_of, postgres
-from .shops import GUNICORN, running
+from .shops import running
 from .traffic import STALE_MS, Traffic
 
 WORKERS = 3
-COMMANDS = {"django": GUNICORN, "express": ["node", "server.mjs"]}
 # Every statement stalls after taking its snapshot, so that loads often return a row that has since
 # changed.
 _SCHEMA = """
@@ -45,7 +44,7 @@ def stock(database: psycopg.Connection[Any]) -> list[Product]:
     return products + [Product(str(uuid4())) for _ in range(10)]
 
 
-def trial(name: str, seconds: float) -> list[str]:
+def trial(seconds: float) -> list[str]:
     """What went wrong."""
     with postgres() as database, closing(Server()) as cache:
         products = stock(database)
@@ -53,8 +52,8 @@ def trial(name: str, seconds: float) -> list[str]:
             "REDIS_URL": f"redis://{HOST}:{cache.port}",
             "STALE_AFTER_CHANGE": f"{STALE_MS}ms",
         }
-        folder = Path(__file__).parents[1] / f"{name}_shop"
-        with running(COMMANDS[name], folder, WORKERS, environment) as shop:
+        folder = Path(__file__).parents[1] / "express_shop"
+        with running(["node", "server.mjs"], folder, WORKERS, environment) as shop:
             traffic = Traffic(shop.port, products)
             traffic.run(seconds)
             faults = traffic.faults
@@ -78,7 +77,7 @@ def trial(name: str, seconds: float) -> list[str]:
     }
     faults += [fault for fault, passed in checks.items() if not passed]
 
-    print(f"{name}: {seconds:g} s, {WORKERS} workers, {len(faults)} faults, {out} connections out")
+    print(f"{seconds:g} s, {WORKERS} workers, {len(faults)} faults, {out} connections out")
     print(f"  traffic: {listed(traffic.seen)}\n  events: {listed(events)}")
     print(f"  oldest stale answer: {traffic.oldest_ms:.0f} ms of the {STALE_MS} allowed")
     return faults
@@ -86,11 +85,8 @@ def trial(name: str, seconds: float) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--duration", type=float, default=60, help="seconds for each shop")
-    parser.add_argument("shops", nargs="+", choices=COMMANDS)
-    given = parser.parse_args()
-    faults = [f"{name}: {fault}" for name in given.shops for fault in trial(name, given.duration)]
-    sys.exit("\n".join(faults) or None)
+    parser.add_argument("--duration", type=float, default=60, help="seconds of load")
+    sys.exit("\n".join(trial(parser.parse_args().duration)) or None)
 
 
 main()

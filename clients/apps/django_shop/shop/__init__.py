@@ -1,1 +1,0 @@
-"""A catalogue in English and German, read through Cacheshield."""
