@@ -5,8 +5,8 @@ VALGRIND := valgrind --soname-synonyms=somalloc=*jemalloc* --error-markers=MEMOR
 	--leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite \
 	--suppressions=$(abspath tests/production/valgrind.supp)
 MEMCHECK = $(WITH_SERVER) CACHESHIELD_WRAPPER='$(VALGRIND)' cargo test --locked
-# These measure or limit the server's memory or clock, which valgrind replaces, or test other programs.
-NOT_UNDER_VALGRIND := clock:: defrag:: large_values::eight leaks:: lease_book:: monitoring:: upgrade:: memory::a_failed_allocation
+# These measure or limit the server's memory or clock, which valgrind replaces, or test other programs, or outlast their own data there.
+NOT_UNDER_VALGRIND := clock:: defrag:: holds::past_250_000 large_values::eight leaks:: lease_book:: monitoring:: upgrade:: memory::a_failed_allocation
 
 # The upgrade test runs 0.1.0, which is built from the git history. A shallow clone, as CI makes by default, lacks it.
 FIRST_RELEASE := a15a6f9

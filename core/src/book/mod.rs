@@ -87,6 +87,8 @@ pub(crate) struct Book {
     timed_out: Vec<Waiter>,
     alarms: BTreeMap<(Instant, Serial), Alarm>,
     young: Young,
+    /// They stand apart from the alarms since they go last: on a busy server there is always one due.
+    rechecks: BTreeSet<(Instant, RecordId)>,
     backlog: Backlog,
     /// May also name records that have been settled or dropped since.
     unsettled: VecDeque<RecordId>,
@@ -108,7 +110,7 @@ impl Book {
     pub fn is_empty(&self) -> bool {
         self.records.len() + self.limits.uses().len() + self.loads.len() + self.holders.len() == 0
             && self.tied.len() + self.waiting.len() + self.alarms.len() + self.holds.len() + self.leases == 0
-            && self.copies.bytes() == 0
+            && self.rechecks.len() + self.copies.bytes() == 0
             && self.inboxes.is_empty()
             && self.backlog.is_empty()
     }
@@ -172,6 +174,7 @@ impl Book {
         let alarm = self.alarms.first_key_value().map_or(Instant::NEVER, |(&(at, _), _)| at);
         alarm
             .or_sooner(self.young.due)
+            .or_sooner(self.rechecks.first().map(|&(at, _)| at))
             .or_sooner(self.limits.next_due())
             .or_sooner(self.holds.next_due())
             .or_sooner(self.tags.next_due())
@@ -218,7 +221,7 @@ impl Book {
     }
 
     /// The next record to settle, which stays first until it is settled. Lines move only when no other is left,
-    /// so that a waiter who takes over goes before them. They take up to `steps`.
+    /// so that a waiter who takes over goes before them. They take up to `steps`. A recheck comes after both.
     pub fn next_unsettled(&mut self, now: Instant, steps: usize) -> Option<&Record> {
         while let Some(&id) = self.unsettled.front() {
             if self.records.get(id).is_some_and(|record| record.unsettled) {
@@ -230,7 +233,16 @@ impl Book {
         let mut admitted = Vec::new();
         (0..steps).take_while(|_| admitted.is_empty() && self.limits.step(now, &mut admitted)).for_each(drop);
         self.wake_admitted(&admitted);
-        self.records.get(admitted.first()?.0)
+        let id = admitted.first().map(|&(id, _)| id).or_else(|| self.start_recheck(now))?;
+        self.records.get(id)
+    }
+
+    fn start_recheck(&mut self, now: Instant) -> Option<RecordId> {
+        self.rechecks.first().filter(|&&(at, _)| at <= now)?;
+        let (_, id) = self.rechecks.pop_first()?;
+        self.records[id].recheck = None;
+        self.unsettle(id);
+        Some(id)
     }
 
     fn wake_admitted(&mut self, admitted: &[WaiterId]) {
@@ -249,10 +261,14 @@ impl Book {
             record.hold_until = None;
         }
         let stalled = record.lease.is_none() && !record.waiters.is_empty();
-        let pause = RECHECK.max(Span::from_millis((self.waiting.len() / RECHECKS_PER_MS) as u64));
-        let recheck = stalled.then(|| (now + pause).min(record.alarm.unwrap_or(Instant::NEVER)));
+        if !stalled && let Some(at) = record.recheck.take() {
+            self.rechecks.remove(&(at, id));
+        } else if stalled && record.recheck.is_none() {
+            let pause = RECHECK.max(Span::from_millis((self.waiting.len() / RECHECKS_PER_MS) as u64));
+            self.rechecks.insert((*record.recheck.insert(now + pause), id));
+        }
         let ends = [record.late_until, record.backoff_until, record.pass_until];
-        let alarm = ends.into_iter().filter(|&end| end > now).chain(record.hold_until).chain(recheck).min();
+        let alarm = ends.into_iter().filter(|&end| end > now).chain(record.hold_until).min();
         if alarm != record.alarm {
             if let Some(old) = std::mem::replace(&mut record.alarm, alarm) {
                 self.alarms.remove(&(old, record.born));
@@ -261,7 +277,7 @@ impl Book {
                 self.alarms.insert((new, record.born), Alarm::Record(id));
             }
         }
-        if alarm.is_none() && record.loads == 0 && !record.unsettled {
+        if alarm.is_none() && !stalled && record.loads == 0 && !record.unsettled {
             self.records.remove(id);
         }
     }

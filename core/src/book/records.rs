@@ -56,6 +56,8 @@ pub(crate) struct Record {
     pub hold_until: Option<Instant>,
     /// When the record must be looked at again.
     pub alarm: Option<Instant>,
+    /// When its waiters, who have no lease ahead of them, are next decided again.
+    pub recheck: Option<Instant>,
     /// By arrival. They are boxed because most keys have one, and a node has room for eleven.
     pub waiters: BTreeMap<Serial, Box<Waiter>>,
     /// How many of them would take a stale value.

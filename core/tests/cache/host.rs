@@ -203,12 +203,17 @@ impl Host {
     /// Runs the timer if it is due.
     pub fn tick(&mut self) {
         while self.cache.is_behind(self.now) {
-            if let Some(key) = self.cache.next_unsettled(self.now) {
-                let key = String::from_utf8(key.name.to_vec()).unwrap();
-                self.turn(&key, None, Cache::settle);
-            }
+            self.step();
         }
         self.deliver(None, None);
+    }
+
+    /// The least that a run of the timer does.
+    pub fn step(&mut self) {
+        if let Some(key) = self.cache.next_unsettled(self.now) {
+            let key = String::from_utf8(key.name.to_vec()).unwrap();
+            self.turn(&key, None, Cache::settle);
+        }
     }
 
     /// Moves the clock to the timer's next run, or to `limit` if that is sooner, and runs the timer.

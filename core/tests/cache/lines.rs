@@ -216,3 +216,19 @@ fn under_overload_the_origin_works_for_callers_who_are_still_there_and_the_rest_
         assert!(useful >= 0.9 && at_once >= 0.9);
     }
 }
+
+#[test]
+fn a_line_moves_on_a_server_too_busy_to_keep_up_with_its_rechecks() {
+    let mut host = Host::new(1);
+    let token = host.token(1, "first", &format!("{QUEUE} LEASE 10m"));
+    for client in 2..500 {
+        host.queue(client, &client.to_string(), "");
+    }
+    for _ in 0..1000 {
+        host.now = host.now + Span::MILLISECOND;
+        host.step();
+    }
+    host.finish("first", &token);
+    host.step();
+    assert_eq!(host.answered(), [(2, Miss)]);
+}
