@@ -268,3 +268,32 @@ def test_durations_as_people_type_them(run: Run, servers: Standalone) -> None:
     """)
     for key, ttl in seconds.items():
         assert ttl - 5 < servers("TTL", key) <= ttl
+
+
+@pytest.mark.parametrize(("library", "layout"), [("ioredis", "cluster")])
+def test_an_outage_that_hides_the_slot_map_ends_too(run: Run, servers: Standalone) -> None:
+    """The client's one seed is a relay, which is silent at first."""
+    run(f"""
+        const net = await import("node:net");
+        let open;
+        const opened = new Promise((resolve) => (open = resolve));
+        const relay = net.createServer(async (near) => {{
+            near.on("error", () => {{}});
+            await opened;
+            near.pipe(net.connect({servers.port}, "{HOST}").on("error", () => {{}})).pipe(near);
+        }});
+        await new Promise((resolve) => relay.listen(0, "{HOST}", resolve));
+        const seed = {{ host: "{HOST}", port: relay.address().port }};
+        const late = client.duplicate([seed]).on("error", () => {{}});
+        const events = [];
+        const count = (name) => events.filter((event) => event.name === name).length;
+        const hasty = {{ redisTimeout: "200ms", breakerFailures: 1, breakerCooldown: "50ms" }};
+        const shield = new Shield(late, {{ ttl: "1m", onEvent: (e) => events.push(e), ...hasty }});
+        assert.equal(await shield.getOrLoad("k", () => 1), 1);
+        assert.equal(count("breaker_open"), 1);
+        open();
+        await new Promise((resolve) => late.once("ready", resolve));
+        while (!count("hit")) await shield.getOrLoad("k", () => 1);
+        assert.equal(count("breaker_closed"), count("breaker_open"));
+        process.exit();
+    """)

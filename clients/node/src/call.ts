@@ -26,6 +26,12 @@ export interface Reply {
 
 export type Replies = Map<string, Reply>;
 
+/** Where a read puts its replies. */
+export interface ReplySink {
+  get(key: string): Reply | undefined;
+  set(key: string, reply: Reply): unknown;
+}
+
 /** A lease to fill or release. It has a ticket if it belongs to an inbox. */
 export interface Grant {
   token: Buffer;
@@ -45,15 +51,29 @@ export interface LoadContext {
 
 export type AnyLoader = (keys: string[], context: LoadContext) => unknown;
 
-/** A running loader, as the calls that it makes see it. */
-interface Load {
-  call: Call;
-  keys: Set<string>;
-  /** The name of the limit in which it holds a place. */
-  place: string | undefined;
-  /** The calls that run in that place do so one at a time. */
-  turn: Semaphore;
-  running: boolean;
+/** A running loader, as the calls that it makes see it. Most loaders make none. */
+class Load {
+  running = true;
+  #set: Set<string> | undefined;
+  #turn: Semaphore | undefined;
+
+  constructor(
+    readonly call: Call,
+    private readonly keys: string[],
+    /** The name of the limit in which it holds a place. */
+    readonly place: string | undefined,
+  ) {}
+
+  has(key: string): boolean {
+    this.#set ??= new Set(this.keys);
+    return this.#set.has(key);
+  }
+
+  /** The calls that run in its place do so one at a time. */
+  get turn(): Semaphore {
+    this.#turn ??= new Semaphore(1);
+    return this.#turn;
+  }
 }
 
 const current = new AsyncLocalStorage<Load>();
@@ -178,9 +198,10 @@ export class Call {
 
   refuseRecursion(keys: string[]): void {
     const { client, prefix } = this.keyspace;
-    for (const { call, keys: loading } of this.enclosing()) {
+    for (const load of this.enclosing()) {
+      const { call } = load;
       if (call.keyspace.client !== client || call.keyspace.prefix !== prefix) continue;
-      const key = keys.find((each) => loading.has(each));
+      const key = keys.find((each) => load.has(each));
       if (key === undefined) continue;
       throw new RecursiveLoadError(`the loader of ${quoted(key)} asked for that same key`);
     }
@@ -193,7 +214,7 @@ export class Call {
 
   async #runLoader(keys: string[], context: LoadContext, leased: boolean): Promise<unknown> {
     const place = leased || this.turn ? this.policy.limit?.name : undefined;
-    const load = { call: this, keys: new Set(keys), place, turn: new Semaphore(1), running: true };
+    const load = new Load(this, keys, place);
     loadsRunning++;
     try {
       return await current.run(load, this.loader as AnyLoader, [...keys], context);

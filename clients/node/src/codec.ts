@@ -116,32 +116,60 @@ function refuseLoss(this: Record<string, unknown>, key: string, value: unknown):
 /** Deeper than this, a value may contain itself. */
 const DEEPEST = 64;
 
-/** True of data in which `refuseLoss` would find nothing. A replacer makes encoding much slower. */
-function isSimple(value: unknown, depth: number): boolean {
-  if (typeof value === "string" || typeof value === "boolean" || value === null) return true;
-  if (typeof value !== "object") return Number.isFinite(value);
-  if (value instanceof Date) return value.toJSON === Date.prototype.toJSON && !Number.isNaN(+value);
-  if (depth === DEEPEST || "toJSON" in value) return false;
+/**
+ * What JSON would give back for data in which `refuseLoss` would find nothing, and else `undefined`.
+ * A replacer makes encoding much slower, and parsing takes longer than copying.
+ */
+function simpleCopy(value: unknown, depth: number): unknown {
+  if (typeof value === "string" || typeof value === "boolean" || value === null) return value;
+  // JSON has no negative zero.
+  if (typeof value !== "object") return Number.isFinite(value) ? value || 0 : undefined;
+  if (value instanceof Date) {
+    return value.toJSON === Date.prototype.toJSON ? (value.toJSON() ?? undefined) : undefined;
+  }
+  if (depth === DEEPEST || "toJSON" in value) return undefined;
   if (Array.isArray(value)) {
-    for (const member of value) if (!isSimple(member, depth + 1)) return false;
-    return true;
+    const copy: unknown[] = [];
+    for (let at = 0; at < value.length; at++) {
+      const member = simpleCopy(value[at], depth + 1);
+      if (member === undefined) return undefined;
+      copy.push(member);
+    }
+    return copy;
   }
-  if (!isPlain(value)) return false;
-  for (const name in value) {
-    const member = (value as Record<string, unknown>)[name];
-    if (member !== undefined && !isSimple(member, depth + 1)) return false;
+  if (!isPlain(value)) return undefined;
+  const copy: Record<string, unknown> = {};
+  for (const name of Object.keys(value)) {
+    const given = (value as Record<string, unknown>)[name];
+    if (given === undefined) continue;
+    const member = simpleCopy(given, depth + 1);
+    // Assigning to an inherited name, such as `__proto__`, may not make a property.
+    if (member === undefined || name in copy) return undefined;
+    copy[name] = member;
   }
-  return true;
+  return copy;
+}
+
+function checkedJson(value: unknown): string {
+  const text: string | undefined = JSON.stringify(value, refuseLoss);
+  if (text === undefined) throw new TypeError(notJson(value, ""));
+  return text;
+}
+
+/** A value's JSON, as text, which the clients write faster than bytes, and what it decodes to. */
+export function throughJson(value: unknown): { data: string; value: unknown } {
+  const copy = simpleCopy(value, 0);
+  if (copy !== undefined) return { data: JSON.stringify(copy), value: copy };
+  const data = checkedJson(value);
+  return { data, value: JSON.parse(data) };
 }
 
 /** The default, which the Python package reads too. */
 export const json: JsonCodec = {
   jsonifies: true,
   encode(value) {
-    if (isSimple(value, 0)) return JSON.stringify(value);
-    const text: string | undefined = JSON.stringify(value, refuseLoss);
-    if (text === undefined) throw new TypeError(notJson(value, ""));
-    return text;
+    const copy = simpleCopy(value, 0);
+    return copy === undefined ? checkedJson(value) : JSON.stringify(copy);
   },
   decode(data) {
     const text = data.toString();

@@ -1,10 +1,10 @@
 // From a value to what is stored, and to what its caller gets.
 
 import { inspect, types } from "node:util";
-import { type Codec, json } from "./codec.js";
+import { type Codec, json, throughJson } from "./codec.js";
 import { lifetime } from "./durations.js";
 import { messageOf, quoted } from "./errors.js";
-import { type Config, flag, type Policy, tagList } from "./policy.js";
+import { type Config, flag, NO_TAGS, type Policy, tagList } from "./policy.js";
 import type { Entry } from "./store.js";
 import { refuseMistaken, warnOfTemplates } from "./tags.js";
 
@@ -18,9 +18,8 @@ export interface Encoded {
 
 export function encode(codec: Codec, key: string, value: unknown): Encoded {
   if (value === null || value === undefined) return { data: null, value: null };
+  if (codec === json) return throughJson(value);
   const encoded: unknown = codec.encode(value);
-  // The clients write text faster than bytes, and JSON always reads its own.
-  if (codec === json) return { data: encoded as string, value: JSON.parse(encoded as string) };
   if (typeof encoded !== "string" && !types.isUint8Array(encoded)) {
     throw new TypeError(`a codec encodes to a string or bytes, not ${inspect(encoded)}`);
   }
@@ -64,6 +63,7 @@ export function negativeEntry(config: Config, policy: Policy, key: string): Entr
 /** The shield's tags and the call's. */
 function allTags(config: Config, policy: Policy, key: string, value: unknown): readonly string[] {
   const { shieldTags, tags } = policy;
+  if (shieldTags === NO_TAGS && tags === NO_TAGS) return NO_TAGS;
   // Where `cached` has filled them in, they are another list.
   if (shieldTags === config.defaults.tags && typeof shieldTags !== "function") {
     warnOfTemplates(shieldTags, config);

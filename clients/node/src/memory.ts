@@ -1,6 +1,14 @@
 // A store in the process, for tests. Callers never wait: each one that misses gets a lease.
 
-import { type Call, type Keys, type Replies, type Reply, replyOf, tick } from "./call.js";
+import {
+  type Call,
+  type Keys,
+  type Replies,
+  type Reply,
+  type ReplySink,
+  replyOf,
+  tick,
+} from "./call.js";
 import { Session } from "./local/session.js";
 import { guardedItem, type Invalidation, type Policy } from "./policy.js";
 import { type Build, type Clock, type Ending, type Entry, Store } from "./store.js";
@@ -42,7 +50,7 @@ export class MemoryStore extends Store {
     this.#session.until = Infinity;
   }
 
-  async read(call: Call, keys: Keys, replies: Replies): Promise<void> {
+  async read(call: Call, keys: Keys, replies: ReplySink): Promise<void> {
     for (const key of keys) {
       const reply = this.#look(key, call.fresh);
       const wanted = call.kind === "refresh" || reply.state === "stale";

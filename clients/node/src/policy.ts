@@ -31,9 +31,9 @@ export const DEFAULT_TIMEOUT = 30_000;
 export const LONGEST_LEASE = { ms: 600_000, text: "10m" };
 
 const MOST_TAGS = 1024;
-const NO_TAGS: readonly string[] = [];
+export const NO_TAGS: readonly string[] = [];
 
-type Names = ReadonlySet<keyof Options>;
+export type Names = ReadonlySet<keyof Options>;
 
 export const GET_OPTIONS: Names = new Set(["fresh", "timeout", "codec", "signal"] as const);
 export const SET_OPTIONS: Names = new Set([
@@ -206,7 +206,7 @@ export function refuseUnknown(rest: object): void {
 export function checked(key: string, what = "a key"): string {
   if (typeof key !== "string") throw mustBe(what, "a string", key);
   // UTF-8 has one replacement for them all, so different keys would meet.
-  if (/\p{Surrogate}/u.test(key)) throw mustBe(what, "free of lone surrogates", key);
+  if (!key.isWellFormed()) throw mustBe(what, "free of lone surrogates", key);
   return key;
 }
 

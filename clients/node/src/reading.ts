@@ -4,7 +4,15 @@
 // each other.
 
 import { settled } from "./batches.js";
-import { type Call, DOWN, isInLoader, type Keys, type Replies, type Reply } from "./call.js";
+import {
+  type Call,
+  DOWN,
+  isInLoader,
+  type Keys,
+  type Replies,
+  type Reply,
+  type ReplySink,
+} from "./call.js";
 import { DirectLoads } from "./direct.js";
 import { negativeEntry } from "./entries.js";
 import { originFailed, quoted, ShieldTimeoutError, UnavailableError } from "./errors.js";
@@ -25,6 +33,19 @@ const isServed = (reply: Reply): reply is Served =>
   reply.state === "hit" || reply.state === "stale" || reply.state === "null";
 
 const isSome = (keys: string[]): keys is Keys => keys.length > 0;
+
+/** The reply to a read of one key. A hit has no time for a map. */
+class Sole implements ReplySink {
+  reply = DOWN;
+
+  get(): Reply {
+    return this.reply;
+  }
+
+  set(_: string, reply: Reply): void {
+    this.reply = reply;
+  }
+}
 
 /** The keys of one round of replies that have no value yet, by what they need. */
 class Round {
@@ -91,13 +112,17 @@ export class Reading {
   }
 
   /** As `many` for a key that has no copy, with short paths for a hit and for a plain miss. */
-  async one(call: Call, key: string): Promise<unknown> {
+  one(call: Call, key: string): Promise<unknown> {
     if (call.turn || this.pending.covers(key)) {
-      return (await this.#fetch(call, [key], new Map())).get(key);
+      return this.#fetch(call, [key], new Map()).then((values) => values.get(key));
     }
-    const replies: Replies = new Map().set(key, DOWN);
-    await this.#ask(call, [key], replies);
-    const reply = replies.get(key) as Reply;
+    const sole = new Sole();
+    const asked = Promise.resolve(this.#ask(call, [key], sole));
+    return asked.then(() => this.#follow(call, key, sole.reply));
+  }
+
+  /** The value, or a promise of it. */
+  #follow(call: Call, key: string, reply: Reply): unknown {
     if (reply.state === "miss" && !call.policy.guard) return this.#loadOne(call, key);
     if (reply.state === "hit" && !reply.token) {
       try {
@@ -108,17 +133,20 @@ export class Reading {
         // The loop deals with a value that can't be read.
       }
     }
-    return (await this.#resolve(call, replies, [], new Map())).get(key);
+    const replies: Replies = new Map().set(key, reply);
+    return this.#resolve(call, replies, [], new Map()).then((values) => values.get(key));
   }
 
   async #loadOne(call: Call, key: string): Promise<unknown> {
-    const values: Values = new Map();
     try {
-      await this.#load(call, [key], [key], this.loading.load(call, [key]), values);
+      return (await this.loading.load(call, [key])).get(key);
+    } catch (error) {
+      const values: Values = new Map();
+      await this.#recover(call, key, [key], error, values);
+      return values.get(key);
     } finally {
       if (call.grants.size > 0) await this.store.release(call);
     }
-    return values.get(key);
   }
 
   many(call: Call, keys: string[]): Promise<Values> {
@@ -163,7 +191,7 @@ export class Reading {
   }
 
   /** Reads from the store, and lets the local tier copy the replies. */
-  #ask(call: Call, keys: Keys, replies: Replies): Promise<unknown> | undefined {
+  #ask(call: Call, keys: Keys, replies: ReplySink): Promise<unknown> | undefined {
     const { local, store } = this;
     if (!local) return store.read(call, keys, replies);
     const read = () => store.read(call, keys, replies);
@@ -344,7 +372,6 @@ export class Reading {
     return missed.filter((key) => !values.has(key));
   }
 
-  /** A failure is the caller's only if one of the `needed` keys has nothing to fall back on. */
   async #load(
     call: Call,
     keys: Keys,
@@ -355,9 +382,20 @@ export class Reading {
     try {
       for (const [key, value] of await load) values.set(key, value);
     } catch (error) {
-      await this.#fallBack(call, needed, error, values);
-      this.config.log(`the load of ${quoted(keys[0])} failed, so the old value was served`, error);
+      await this.#recover(call, keys[0], needed, error, values);
     }
+  }
+
+  /** A load's failure is the caller's only if one of the `needed` keys has nothing to fall back on. */
+  async #recover(
+    call: Call,
+    key: string,
+    needed: string[],
+    error: unknown,
+    values: Values,
+  ): Promise<void> {
+    await this.#fallBack(call, needed, error, values);
+    this.config.log(`the load of ${quoted(key)} failed, so the old value was served`, error);
   }
 
   /**

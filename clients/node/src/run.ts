@@ -25,6 +25,23 @@ export type Wrapper = <T>(work: () => Promise<T>) => Promise<T>;
 
 export const unwrapped: Wrapper = (work) => work();
 
+/** `signal` is its own property, so that it can be spread. A getter in a literal is slow to make. */
+class Context implements LoadContext {
+  static readonly #SIGNAL = {
+    enumerable: true,
+    get(this: Context) {
+      return this.#run.listen();
+    },
+  };
+  declare readonly signal: AbortSignal;
+  readonly #run: Run;
+
+  constructor(run: Run) {
+    this.#run = run;
+    Object.defineProperty(this, "signal", Context.#SIGNAL);
+  }
+}
+
 /** Nothing can stop a loader, so it may go on after its caller has left. */
 export class Run {
   readonly began = tick();
@@ -41,13 +58,8 @@ export class Run {
     private readonly config: Config,
     wrap = unwrapped,
   ) {
-    const timer = new LoadTimer(config, call, keys, kind);
-    this.#timer = timer;
-    this.loaded = timer.run(() => wrap(() => this.#find())).then((found) => this.#prepare(found));
-    this.loaded.then(
-      () => timer.end("ok"),
-      (error) => timer.fail(error),
-    );
+    this.#timer = new LoadTimer(config, call, keys, kind);
+    this.loaded = this.#run(wrap);
   }
 
   /** Whether the call ended first. */
@@ -81,32 +93,43 @@ export class Run {
     return this.#controller;
   }
 
-  async #find(): Promise<Values> {
-    const { call, keys } = this;
-    const listen = () => {
-      this.listens = true;
-      return this.#control().signal;
-    };
-    const context: LoadContext = {
-      get signal() {
-        return listen();
-      },
-    };
-    let result: unknown;
-    try {
-      result = await call.runLoader(keys, context, this.kind !== "direct");
-    } catch (error) {
-      // Of several keys, the error doesn't say which is the missing one.
-      if (keys.length === 1 && meansMissing(call.policy, error)) return new Map();
-      throw error;
-    }
-    return call.kind === "batch" ? byKey(keys, result) : new Map().set(keys[0], result);
+  /** The signal, for a loader that takes it. */
+  listen(): AbortSignal {
+    this.listens = true;
+    return this.#control().signal;
   }
 
-  #prepare(found: Values): Loaded {
-    const { policy } = this.call;
+  async #run(wrap: Wrapper): Promise<Loaded> {
+    const timer = this.#timer;
+    try {
+      const loaded = this.#prepare(await timer.run(() => wrap(() => this.#find())));
+      timer.end("ok");
+      return loaded;
+    } catch (error) {
+      timer.fail(error);
+      throw error;
+    }
+  }
+
+  /** The values by key for a batch, and else the one value. */
+  #find(): Promise<unknown> {
+    const { call, keys } = this;
+    const isBatch = call.kind === "batch";
+    let result = call.runLoader(keys, new Context(this), this.kind !== "direct");
+    // Of several keys, the error doesn't say which is the missing one.
+    if (call.policy.missing && keys.length === 1) {
+      result = result.catch((error) => {
+        if (!meansMissing(call.policy, error)) throw error;
+        return isBatch ? new Map() : undefined;
+      });
+    }
+    return isBatch ? result.then((found) => byKey(keys, found)) : result;
+  }
+
+  #prepare(found: unknown): Loaded {
+    const { policy, kind } = this.call;
     const prepare = (key: string) => {
-      const value = found.get(key);
+      const value = kind === "batch" ? (found as Values).get(key) : found;
       const encoded = encode(policy.codec, key, value);
       if (!isWorthStoring(policy, value)) return encoded;
       const { data } = encoded;

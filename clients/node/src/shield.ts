@@ -24,6 +24,7 @@ import type {
   TagsOf,
 } from "./options.js";
 import { Pending } from "./pending/queue.js";
+import { Policies } from "./policies.js";
 import {
   type Config,
   checked,
@@ -65,6 +66,8 @@ export type BatchLoader<T> = (
  */
 export class Shield<SC = unknown, SM = unknown, SG = unknown> {
   readonly #config: Config;
+  readonly #loadPolicies: Policies;
+  readonly #getPolicies: Policies;
   readonly #store: Store;
   readonly #local: LocalTier | undefined;
   readonly #loading: Loading;
@@ -80,6 +83,8 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     const Remote = config.bridge ? BridgeStore : RedisStore;
     const store = client instanceof Store ? client : new Remote(driverOf(client), config, local);
     this.#config = config;
+    this.#loadPolicies = new Policies(config.defaults);
+    this.#getPolicies = new Policies(config.defaults, GET_OPTIONS);
     this.#store = store;
     this.#local = local;
     this.#loading = new Loading(store, local, config);
@@ -186,7 +191,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
     options?: GetOptions & { codec?: C },
   ): Promise<Hit<T, Chosen<C, SC>> | null | undefined>;
   async get(key: string, options: GetOptions = {}): Promise<unknown> {
-    const policy = policyOf(this.#config.defaults, options, GET_OPTIONS);
+    const policy = this.#getPolicies.of(options);
     options.signal?.throwIfAborted();
     return await this.#reading.peek(new Call(this.#store, policy, options.signal), checked(key));
   }
@@ -306,7 +311,7 @@ export class Shield<SC = unknown, SM = unknown, SG = unknown> {
 
   #templated(loader: unknown, options: Options): Policy {
     if (typeof loader !== "function") throw mustBe("the loader", "a function", loader);
-    return withTtl(policyOf(this.#config.defaults, options));
+    return withTtl(this.#loadPolicies.of(options));
   }
 
   #begin(

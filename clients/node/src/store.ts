@@ -1,6 +1,6 @@
 // The seam between the read loop and whatever holds the values: Redis, or the fake for tests.
 
-import type { Call, Keys, Keyspace, Replies, Reply } from "./call.js";
+import type { Call, Keys, Keyspace, Replies, Reply, ReplySink } from "./call.js";
 import type { Invalidation, Policy } from "./policy.js";
 
 export interface Clock {
@@ -37,7 +37,7 @@ export abstract class Store implements Keyspace {
   abstract readonly prefix: string;
 
   /** Sets each key's reply: its value, or the lease to load it. Only a refresh throws in an outage. */
-  abstract read(call: Call, keys: Keys, replies: Replies): Promise<unknown> | undefined;
+  abstract read(call: Call, keys: Keys, replies: ReplySink): Promise<unknown> | undefined;
   /** The answers that have come for the call's `pending` keys. It waits up to `ms` for one. */
   abstract wait(call: Call, ms: number): Promise<Replies>;
   /** Ends the call's waits. If it goes on, their answer is to read again. */

@@ -34,7 +34,8 @@ export class LoadTimer {
     for (const key of keys) config.report(kind === "direct" ? "direct_load" : "load", key);
     this.#began = performance.now();
     const limit = call.policy.limit?.name;
-    this.#observation = begin(config, { name: "load", keys: [...keys], limit, kind });
+    this.#observation =
+      config.observer && begin(config, { name: "load", keys: [...keys], limit, kind });
   }
 
   /** The work runs once, whatever the observer does. */
@@ -60,6 +61,7 @@ export class LoadTimer {
   end(outcome: Outcome, error?: unknown): void {
     if (this.#ended) return;
     this.#ended = true;
+    if (!this.#observation && !this.config.onEnd) return;
     const durationMs = performance.now() - this.#began;
     safely(this.config.log, "observer", () => this.#observation?.end(outcome, error));
     for (const key of this.keys) ended(this.config, { name: "load_ended", key, error, durationMs });

@@ -34,7 +34,8 @@ export function within<T>(
 ): Promise<T | typeof LATE> {
   return new Promise((resolve, reject) => {
     const end = () => {
-      clearTimeout(timer);
+      // Node keeps its list of the timers of this length, for the next, if the last had no `ref`.
+      clearTimeout(timer.unref());
       unwatch?.();
     };
     const pass = (result: T | typeof LATE) => {

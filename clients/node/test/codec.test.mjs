@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { Readable } from "node:stream";
 import { test } from "node:test";
 import { runInNewContext } from "node:vm";
-import { bytes, compressed, json, structured } from "../dist/codec.js";
+import { bytes, compressed, json, structured, throughJson } from "../dist/codec.js";
 import { picker, Row, randomValue } from "./codec-values.mjs";
 
 const stored = (codec, value) => Buffer.from(codec.encode(value));
@@ -76,6 +76,26 @@ test("json stores what JSON.stringify does, for all that it accepts", () => {
     const value = randomValue(pick, "json");
     assert.deepEqual(through(json, value), JSON.parse(JSON.stringify(value)));
   }
+});
+
+test("a loader's caller gets a copy that is just what its JSON decodes to", () => {
+  const pick = picker(3);
+  const inherits = Object.create(Object.assign(Object.create(null), { inherited: 1 }));
+  const odd = [
+    [-0, 0, "", false, "\ud800"],
+    { at: new Date(0), gone: undefined, 2: "b", 1: "a", [Symbol()]: 1 },
+    JSON.parse('{"__proto__": {"admin": true}}'),
+    { constructor: 1 },
+    inherits,
+    new Row(7),
+  ];
+  for (const given of [...odd, ...Array.from({ length: 1000 }, () => randomValue(pick, "json"))]) {
+    const { data, value } = throughJson(given);
+    assert.equal(data, JSON.stringify(given));
+    assert.deepEqual(value, JSON.parse(data));
+  }
+  const shared = { list: [{}] };
+  assert.notEqual(throughJson(shared).value.list[0], shared.list[0]);
 });
 
 test("structured gives back what it was given", () => {

@@ -1,6 +1,6 @@
 // The in-process tier: copies of replies, each served until its session says that it has ended.
 
-import { type Replies, type Reply, tick } from "../call.js";
+import { type Reply, type ReplySink, tick } from "../call.js";
 import type { Codec } from "../codec.js";
 import type { Config, Policy } from "../policy.js";
 import type { Clock } from "../store.js";
@@ -66,7 +66,7 @@ export class LocalTier {
   async through(
     keys: string[],
     policy: Policy,
-    replies: Replies,
+    replies: ReplySink,
     read: () => Promise<unknown> | undefined,
   ): Promise<void> {
     const now = { tick: tick(), time: this.clock.now() };

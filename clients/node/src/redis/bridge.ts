@@ -4,7 +4,7 @@
 // load, and its own writes void that load's fill.
 
 import { settled } from "../batches.js";
-import type { Call, Grant, Keys, Replies, Reply } from "../call.js";
+import type { Call, Grant, Keys, Reply, ReplySink } from "../call.js";
 import { quoted, UnavailableError } from "../errors.js";
 import type { Invalidation, Policy } from "../policy.js";
 import type { Ending, Entry } from "../store.js";
@@ -30,7 +30,7 @@ export class BridgeStore extends RedisStore {
   readonly #leases = new Map<string, Map<Buffer, Lease>>();
   readonly #holds = new Set<NodeJS.Timeout>();
 
-  override read(call: Call, keys: Keys, replies: Replies): Promise<unknown> {
+  override read(call: Call, keys: Keys, replies: ReplySink): Promise<unknown> {
     return settled(keys.map(async (key) => replies.set(key, await this.#read(call, key))));
   }
 

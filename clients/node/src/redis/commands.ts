@@ -1,5 +1,7 @@
 // How every command is spelt, and its reply read.
 
+import { Buffer } from "node:buffer";
+import { randomBytes } from "node:crypto";
 import { type Call, DOWN, type Reply, replyOf, type State } from "../call.js";
 import { messageOf } from "../errors.js";
 import type { Address, Arg, Command } from "../link/driver.js";
@@ -16,6 +18,14 @@ function option(name: string, value: Jitter | undefined): string[] {
 }
 
 export const read = (key: Arg): Command => ["CACHE.GETLOCK", key];
+
+/** The id of an inbox that nobody opens, so a read that names it is granted nothing. */
+const NEVER_OPENED = randomBytes(12).toString("base64url");
+
+/** A read that gets a fresh value, a negative entry or `noinbox`, and so needs no ticket or options. */
+export function glance(key: Arg): Command {
+  return ["CACHE.GETLOCK", key, "BRIEF", "INBOX", NEVER_OPENED, "0"];
+}
 
 export function guardedRead(key: Arg, filter: Arg, item: Arg): Command {
   return ["CACHE.GETGUARD", key, filter, item];
@@ -57,23 +67,30 @@ export const get = (key: Arg, fresh: boolean): Command =>
   fresh ? ["CACHE.GET", key, "FRESH"] : ["CACHE.GET", key];
 
 export function fill(key: Arg, entry: Entry, policy: Policy, tags: Arg[], token?: Buffer): Command {
-  const fence: Arg[] = token ? ["TOKEN", token.toString()] : [];
-  if (tags.length > 0) fence.push("TAGS", `${tags.length}`, ...tags);
-  if (!entry.data) {
-    const ttl = policy.nullTtl === undefined ? [] : [span(policy.nullTtl)];
-    return ["CACHE.SETNULL", key, ...ttl, ...option("JITTER", policy.nullJitter), ...fence];
-  }
-  return [
-    "CACHE.SETJ",
-    key,
-    entry.data,
-    span(entry.ttl),
-    ...option("JITTER", policy.jitter),
-    // With neither this nor a token it would be a plain string, which is never copied.
-    ...option("STALE", token ? policy.stale || undefined : policy.stale),
-    ...option("DELTA", policy.delta),
-    ...fence,
-  ];
+  const command = entry.data ? setValue(key, entry, policy, !!token) : setNull(key, policy);
+  if (token) command.push("TOKEN", token.toString());
+  if (tags.length > 0) command.push("TAGS", `${tags.length}`, ...tags);
+  return command;
+}
+
+function setValue(
+  key: Arg,
+  entry: Entry & { data: Arg },
+  policy: Policy,
+  fenced: boolean,
+): Command {
+  const { jitter, stale, delta } = policy;
+  const command: Command = ["CACHE.SETJ", key, entry.data, span(entry.ttl)];
+  if (jitter !== undefined) command.push(...option("JITTER", jitter));
+  // With neither this nor a token it would be a plain string, which is never copied.
+  if (stale || !fenced) command.push("STALE", span(stale));
+  if (delta !== undefined) command.push("DELTA", span(delta));
+  return command;
+}
+
+function setNull(key: Arg, { nullTtl, nullJitter }: Policy): Command {
+  const ttl = nullTtl === undefined ? [] : [span(nullTtl)];
+  return ["CACHE.SETNULL", key, ...ttl, ...option("JITTER", nullJitter)];
 }
 
 /** Stores a plain string. With `yields`, only if the key has no fresh value. */

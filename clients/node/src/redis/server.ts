@@ -15,6 +15,14 @@ import { Turn } from "./turn.js";
 /** Stands for a command that ran out of time through no fault of the server. */
 const UNANSWERED = Symbol("unanswered");
 
+/** Gets a command's outcome, and must not throw. A promise at each step would slow every call. */
+export interface Receiver {
+  answered(answer: unknown): void;
+  failed(error: unknown): void;
+  /** Gets an answer that comes after the error. */
+  late?(answer: unknown): void;
+}
+
 export class Server {
   /** One for each primary, so that a dead shard sends only its own keys to the origin. */
   readonly #breakers = new Map<string, Breaker>();
@@ -22,6 +30,8 @@ export class Server {
   readonly turn: Turn;
   #alarm: Alarm | undefined;
   #closed = false;
+  /** The key that opened a breaker on a cluster while its primary was unknown. */
+  #unrouted: string | undefined;
   /** A call asks for its key's slot several times in a row. */
   #hashed: string | undefined;
   #slot = 0;
@@ -82,56 +92,74 @@ export class Server {
 
   /** Throws `UnavailableError` if Redis can't answer. */
   send(key: string, command: Command): Promise<unknown> {
-    return this.#explained(key, this.exchange(key, command));
+    return new Promise((resolve, reject) => {
+      this.exchange(key, command, this.#explaining(key, resolve, reject));
+    });
   }
 
   /** As `send`, together with the other commands of this turn. A read names its call. */
   gather(key: string, command: Command, call?: Call): Promise<unknown> {
-    const answer = this.turn.atEnd(() => this.exchange(key, command, call, call?.signal));
-    return this.#explained(key, answer, call);
+    return new Promise((resolve, reject) => {
+      const receiver = this.#explaining(key, resolve, reject, call);
+      this.turn.atEnd(() => this.exchange(key, command, receiver, call, call?.signal));
+    });
   }
 
-  /**
-   * Sends now, and waits as long as `call` would. Whoever gets its error must `explain` it. An answer
-   * that comes after the error goes to `late`.
-   */
-  async exchange(
-    key: string,
-    command: Command,
-    call?: Call,
-    signal?: AbortSignal,
-    late?: (answer: unknown) => void,
-  ) {
+  /** Sends now, and waits as long as `call` would. Whoever gets its error must `explain` it. */
+  exchange(key: string, command: Command, to: Receiver, call?: Call, signal?: AbortSignal): void {
     const { redisTimeout } = this.config;
     const timeout = Math.min(redisTimeout, call?.policy.timeout ?? Infinity);
     const breaker = this.#breakerOf(key);
     const sent = performance.now();
-    const pending = this.driver.send(this.prefixed(key), command);
-    const left = () => Math.min(timeout, call?.remaining() ?? Infinity);
-    try {
-      const usual = timeout === redisTimeout && !signal;
-      let answer = await (usual
-        ? this.#alarmAt(sent).within(pending)
-        : within(pending, timeout, signal));
-      while (answer === LATE && left() > 0 && breaker.isBacklogged(sent, timeout / 2)) {
-        answer = await within(pending, left(), signal);
-      }
-      if (answer === LATE) {
-        pending.then(() => breaker.heard(sent), ignore);
-        // A caller in a hurry proves no outage, unless Redis stays silent for one after another.
-        const hurried = timeout < redisTimeout && breaker.silence(timeout) < redisTimeout;
-        if (hurried || breaker.isBacklogged(sent, timeout / 2)) throw UNANSWERED;
-        throw new Error(`no reply in ${timeout} ms`);
-      }
-      this.diagnosis.worked = true;
-      breaker.heard(sent);
-      if (breaker.succeeded() && !this.#closed) this.config.report("breaker_closed", key);
-      return answer;
-    } catch (error) {
-      if (late) pending.then(late, ignore);
+    const pending = this.#write(key, command);
+    const fail = (error: unknown) => {
+      this.turn.underWay--;
+      if (to.late) pending.then((answer) => to.late?.(answer), ignore);
       const half = (performance.now() - sent) / 2;
-      throw call && isClientTimeout(error) && breaker.isBacklogged(sent, half) ? UNANSWERED : error;
+      const queued = call && isClientTimeout(error) && breaker.isBacklogged(sent, half);
+      to.failed(queued ? UNANSWERED : error);
+    };
+    const pass = (answer: unknown): void => {
+      if (answer !== LATE) {
+        this.turn.underWay--;
+        breaker.heard(sent);
+        this.#succeeded(key, breaker);
+        to.answered(answer);
+        return;
+      }
+      const left = Math.min(timeout, call?.remaining() ?? Infinity);
+      const backlogged = breaker.isBacklogged(sent, timeout / 2);
+      if (backlogged && left > 0) {
+        within(pending, left, signal).then(pass, fail);
+        return;
+      }
+      pending.then(() => breaker.heard(sent), ignore);
+      // A caller in a hurry proves no outage, unless Redis stays silent for one after another.
+      const hurried = timeout < redisTimeout && breaker.silence(timeout) < redisTimeout;
+      fail(hurried || backlogged ? UNANSWERED : new Error(`no reply in ${timeout} ms`));
+    };
+    this.turn.underWay++;
+    if (timeout === redisTimeout && !signal) this.#alarmAt(sent).watch(pending, pass, fail);
+    else within(pending, timeout, signal).then(pass, fail);
+  }
+
+  /** Some clients throw rather than reject. */
+  #write(key: string, command: Command): Promise<unknown> {
+    try {
+      return this.driver.send(this.prefixed(key), command);
+    } catch (error) {
+      return Promise.reject(error);
     }
+  }
+
+  #succeeded(key: string, breaker: Breaker): void {
+    this.diagnosis.worked = true;
+    if (breaker.succeeded() && !this.#closed) this.config.report("breaker_closed", key);
+    // The breaker of the keys with no known primary is probed no more once the map names one.
+    const unrouted = this.#unrouted;
+    if (unrouted === undefined || !this.primary(unrouted)) return;
+    this.#unrouted = undefined;
+    this.#succeeded(unrouted, this.#breakers.get("") as Breaker);
   }
 
   /** The error to throw for a command that failed. Only an outage counts towards the breaker. */
@@ -145,6 +173,7 @@ export class Server {
     this.config.report("redis_error", key, mistake ?? cause);
     if (mistake) return mistake;
     const opens = !isUnwritable(cause) && this.#breakerOf(key).failed();
+    if (opens && this.driver.primary && !this.primary(key)) this.#unrouted = key;
     // A load that ends after `close` finds the client closed too, which is no outage.
     if (opens && !this.#closed) this.config.report("breaker_open", key, cause);
     return new UnavailableError(`Redis is unavailable: ${messageOf(cause)}`, { cause });
@@ -182,10 +211,13 @@ export class Server {
     return breaker;
   }
 
-  #explained(key: string, answer: Promise<unknown>, call?: Call): Promise<unknown> {
-    return answer.catch(async (error) => {
-      throw await this.explain(key, error, call);
-    });
+  #explaining(
+    key: string,
+    answered: Receiver["answered"],
+    reject: Receiver["failed"],
+    call?: Call,
+  ): Receiver {
+    return { answered, failed: (error) => this.explain(key, error, call).then(reject, reject) };
   }
 }
 

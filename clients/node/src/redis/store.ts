@@ -1,5 +1,5 @@
 import { grouped } from "../batches.js";
-import type { Call, Grant, Keys, Replies, Reply } from "../call.js";
+import type { Call, Grant, Keys, Replies, Reply, ReplySink } from "../call.js";
 import { quoted, UnavailableError } from "../errors.js";
 import type { Command, Driver } from "../link/driver.js";
 import { isUnwritable } from "../link/faults.js";
@@ -36,7 +36,7 @@ export class RedisStore extends Store {
     this.#reads = new Reads(this.server, this.#tickets, this.#inboxes);
   }
 
-  read(call: Call, keys: Keys, replies: Replies): Promise<unknown> | undefined {
+  read(call: Call, keys: Keys, replies: ReplySink): Promise<unknown> | undefined {
     return this.#reads.read(call, keys, replies);
   }
 

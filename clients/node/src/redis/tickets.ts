@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import { type Call, type Replies, type Reply, replyOf } from "../call.js";
 import { within } from "../timing.js";
 import * as commands from "./commands.js";
+import { Numbered } from "./numbered.js";
 import type { Server } from "./server.js";
 
 export interface Ticket {
@@ -29,7 +30,7 @@ export class Tickets {
   /** The same on every primary, since a client resends a command to another after a redirect. */
   readonly inboxId = randomBytes(16).toString("base64url");
   /** The tickets that await an answer or hold a lease. */
-  readonly #live = new Map<number, Ticket>();
+  readonly #live = new Numbered<Ticket>();
   readonly #waiters = new WeakMap<Call, Waiter>();
   #issued = 0;
 
@@ -38,7 +39,7 @@ export class Tickets {
   /** Numbers are consecutive, and never used again. */
   issue(key: string): Ticket {
     const ticket = { number: this.#issued++, key, reply: undefined };
-    this.#live.set(ticket.number, ticket);
+    this.#live.add(ticket);
     return ticket;
   }
 
@@ -119,8 +120,8 @@ export class Tickets {
   #redeem(call: Call, ticket: Ticket, reply: Reply): Reply {
     ticket.reply = reply;
     // A read that the client resent can bring its token twice, and the second must not end it.
-    if (reply.token) this.#live.set(ticket.number, ticket);
-    else this.forget(ticket.number);
+    if (!reply.token) this.forget(ticket.number);
+    else if (!this.#live.get(ticket.number)) this.#live.add(ticket);
     call.accept(ticket.key, reply, ticket.number);
     // The server has judged that the line won't reach this caller in time.
     return reply.state === "busy" ? replyOf("refused") : reply;

@@ -4,7 +4,7 @@ import type { Call, Keys } from "../call.js";
 import type { Arg, Command } from "../link/driver.js";
 import * as commands from "./commands.js";
 import type { Inboxes } from "./inboxes.js";
-import type { Server } from "./server.js";
+import type { Receiver, Server } from "./server.js";
 import type { Ticket, Tickets } from "./tickets.js";
 
 /** The most calls in one command. */
@@ -15,34 +15,64 @@ const MOST_BYTES = 1 << 20;
 const MOST_OPEN = 8;
 
 /** One call's part of a trip. */
-export class Read {
+export interface Read {
+  readonly call: Call;
+  readonly keys: Keys;
+  /** The item to look up in the call's filter, if the read does that itself. */
+  readonly item: Arg | undefined;
+  /** Whether to send it as a glance, if it turns out to travel alone. */
+  readonly glances: boolean;
   /** Given when the trip leaves. */
-  readonly tickets: Ticket[] = [];
+  tickets: Ticket[] | undefined;
   /** Where its keys begin among the trip's. */
-  offset = 0;
-
-  constructor(
-    readonly call: Call,
-    readonly keys: Keys,
-    /** The item to look up in the call's filter, if the read does that itself. */
-    readonly item: Arg | undefined,
-  ) {}
+  offset: number;
 }
 
 /** One command, and the reads that it serves. */
-export class Trip {
+export class Trip implements Receiver {
+  #resolve!: (answers: unknown[]) => void;
+  failed!: (error: unknown) => void;
+  late: Receiver["late"];
   /** One for each key. */
-  readonly answers: Promise<unknown[]>;
+  readonly answers = new Promise<unknown[]>((resolve, reject) => {
+    this.#resolve = resolve;
+    this.failed = reject;
+  });
+  /** Whether its command is a batch. */
+  many = false;
   /** Whether the server may have held an inbox that nobody reads, when the trip left. */
   doubtful = false;
 
   constructor(
     readonly reads: [Read, ...Read[]],
-    leave: (trip: Trip) => Promise<unknown[]>,
-  ) {
-    this.answers = leave(this);
+    readonly slot: number,
+    readonly ticketed: boolean,
+    private readonly sizes: Sizes,
+  ) {}
+
+  listed(answer: unknown): unknown[] {
+    if (!this.many) return [answer];
+    return Array.isArray(answer) ? answer : [];
+  }
+
+  answered(answer: unknown): void {
+    const answers = this.listed(answer);
+    this.sizes.note(answers);
+    this.#resolve(answers);
   }
 }
+
+class Sizes {
+  /** Of the recent values. */
+  largest = 0;
+
+  note(answers: unknown[]): void {
+    this.largest >>= 1;
+    for (const each of answers) this.largest = Math.max(this.largest, commands.sizeOf(each));
+  }
+}
+
+const isWanted = ({ call }: Read) => !call.signal?.aborted;
 
 /** Whether one command can ask for both. Deadlines may differ by a thousandth of the timeout. */
 function agree(one: Call, other: Call): boolean {
@@ -60,9 +90,8 @@ function agree(one: Call, other: Call): boolean {
 
 export class Trips {
   /** The trips that have yet to leave and can take more reads, by slot. */
-  readonly #open = new Map<number, Trip[]>();
-  /** The size of the largest recent value. */
-  #largest = 0;
+  readonly #open = new Map<number, Trip[] | undefined>();
+  readonly #sizes = new Sizes();
 
   constructor(
     private readonly server: Server,
@@ -75,9 +104,13 @@ export class Trips {
     const { call, keys } = read;
     const shares = ticketed && call.kind === "single" && read.item === undefined;
     if (!shares) return this.alone(read, ticketed);
-    const slot = this.server.slot(keys[0]);
-    const open = this.#open.get(slot) ?? [];
-    const most = Math.min(MOST_SHARING, MOST_BYTES / this.#largest);
+    const open = this.#open.get(this.server.slot(keys[0]));
+    if (!open) {
+      const trip = this.alone(read, true);
+      this.#open.set(trip.slot, [trip]);
+      return trip;
+    }
+    const most = Math.min(MOST_SHARING, MOST_BYTES / this.#sizes.largest);
     for (const trip of open) {
       if (trip.reads.length >= most || !agree(trip.reads[0].call, call)) continue;
       trip.reads.push(read);
@@ -85,52 +118,54 @@ export class Trips {
     }
     const trip = this.alone(read, true);
     if (open.push(trip) > MOST_OPEN) open.shift();
-    this.#open.set(slot, open);
     return trip;
   }
 
   alone(read: Read, ticketed: boolean): Trip {
-    return new Trip([read], (trip) => this.server.turn.atEnd(() => this.#leave(trip, ticketed)));
+    const trip = new Trip([read], this.server.slot(read.keys[0]), ticketed, this.#sizes);
+    this.server.turn.atEnd(() => this.#leave(trip));
+    return trip;
   }
 
-  async #leave(trip: Trip, ticketed: boolean): Promise<unknown[]> {
-    if (this.#open.size > 0) this.#open.clear();
-    const keys: string[] = [];
-    for (const read of trip.reads) {
-      if (read.call.signal?.aborted) continue;
-      read.offset = keys.length;
-      for (const key of read.keys) {
-        keys.push(key);
-        if (ticketed) read.tickets.push(this.tickets.issue(key));
-      }
-    }
-    const first = trip.reads.find(({ call }) => !call.signal?.aborted);
-    if (!first) return [];
+  #leave(trip: Trip): void {
+    // A map that is emptied makes a new table, which takes longer than the rest of this.
+    this.#open.set(trip.slot, undefined);
+    const reads = trip.reads.every(isWanted) ? trip.reads : trip.reads.filter(isWanted);
+    const first = reads[0];
+    // Calls that were aborted don't wait for the answers.
+    if (!first) return;
     const { call } = first;
-    const [key] = first.keys;
-    const many = call.kind === "batch" || keys.length > 1;
-    const read = many
-      ? commands.readMany(keys.map((each) => this.server.prefixed(each)))
-      : this.#spellOne(first);
-    const { inboxId } = this.tickets;
-    const { localSize } = this.server.config;
-    commands.withReadOptions(read, call, inboxId, first.tickets[0]?.number, localSize > 0);
-    trip.doubtful = this.inboxes.mayLinger(key);
+    trip.many = call.kind === "batch" || reads.length > 1;
+    const command =
+      first.glances && !trip.many
+        ? commands.glance(this.server.prefixed(first.keys[0]))
+        : this.#spell(trip, first, reads);
     const signal = trip.reads.length === 1 ? call.signal : undefined;
-    const late = ticketed
-      ? undefined
-      : (answer: unknown) => this.#giveBack(call, keys, many ? (answer as unknown[]) : [answer]);
-    const answer = await this.server.exchange(key, read, call, signal, late);
-    const answers = many ? (answer as unknown[]) : [answer];
-    this.#largest = answers.reduce<number>(
-      (size, each) => Math.max(size, commands.sizeOf(each)),
-      this.#largest >> 1,
+    this.server.exchange(first.keys[0], command, trip, call, signal);
+  }
+
+  /** Gives the reads their places and their tickets. */
+  #spell(trip: Trip, first: Read, reads: Read[]): Command {
+    const { many } = trip;
+    const names: Arg[] = [];
+    for (const read of reads) {
+      read.offset = names.length;
+      if (many) for (const key of read.keys) names.push(this.server.prefixed(key));
+      if (trip.ticketed) read.tickets = read.keys.map(this.tickets.issue, this.tickets);
+    }
+    if (!trip.ticketed) trip.late = (answer) => this.#giveBack(first, trip.listed(answer));
+    trip.doubtful = this.inboxes.mayLinger(first.keys[0]);
+    return commands.withReadOptions(
+      many ? commands.readMany(names) : this.#spellOne(first),
+      first.call,
+      this.tickets.inboxId,
+      first.tickets?.[0]?.number,
+      this.server.config.localSize > 0,
     );
-    return answers;
   }
 
   /** With no ticket to withdraw, the leases of a read that its call gave up on end only by their tokens. */
-  #giveBack({ policy }: Call, keys: string[], answers: unknown[]): void {
+  #giveBack({ call: { policy }, keys }: Read, answers: unknown[]): void {
     const { server } = this;
     for (const [at, key] of keys.entries()) {
       const { token } = commands.parseReply(answers[at]);

@@ -1,3 +1,4 @@
+import process from "node:process";
 import { setImmediate } from "node:timers";
 import type { Driver } from "../link/driver.js";
 
@@ -8,30 +9,17 @@ import type { Driver } from "../link/driver.js";
  * Otherwise they wait for the turn's other callbacks, unless the client will do that itself.
  */
 export class Turn {
+  /** How many commands await their reply. */
+  underWay = 0;
   #sends: (() => void)[] = [];
-  #underWay = 0;
 
   constructor(private readonly driver: Driver) {}
 
-  /** Settles as `send` does, which must not throw. */
-  atEnd<T>(send: () => Promise<T>): Promise<T> {
-    return new Promise((resolve, reject) => {
-      const run = () => {
-        this.#underWay++;
-        send().then(
-          (answer) => this.#settle(resolve, answer),
-          (error) => this.#settle(reject, error),
-        );
-      };
-      if (this.#sends.push(run) > 1) return;
-      if (this.#underWay === 0 || this.driver.pipelines) process.nextTick(this.#end);
-      else setImmediate(this.#end);
-    });
-  }
-
-  #settle<T>(settle: (outcome: T) => void, outcome: T): void {
-    this.#underWay--;
-    settle(outcome);
+  /** `send` must not throw. */
+  atEnd(send: () => void): void {
+    if (this.#sends.push(send) > 1) return;
+    if (this.underWay === 0 || this.driver.pipelines) process.nextTick(this.#end);
+    else setImmediate(this.#end);
   }
 
   readonly #end = (): void => {
