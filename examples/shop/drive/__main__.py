@@ -102,12 +102,15 @@ def run(seconds: float, browse: bool, log: IO[str] | None) -> list[str]:
         if cold := [slug for slug, _, _ in products if not cache("EXISTS", f":1:product:{slug}")]:
             return [f"the warm-up left out {cold}"]
         named = environment | {"PGAPPNAME": "flusher"}
-        start = partial(subprocess.Popen, [*MANAGE, "flush_views"], env=named, stderr=log)
+        command = [*MANAGE, "flush_views"]
+        start = partial(subprocess.Popen, command, env=named, stderr=log, process_group=0)
         flusher = Flusher(start, database, cache)
         with running(GUNICORN, FOLDER, WORKERS, environment, log) as shop:
             print(f"The shop is at http://{HOST}:{shop.port}/, with {WORKERS} workers.", flush=True)
             if browse:
-                print(f"Log in as customer1 with the password {password}", flush=True)
+                print(f"Log in as customer1 with the password {password}")
+                print(f"Its Redis: redis-cli -p {cache.port}")
+                print(f"Its database: psql '{database.info.dsn}'", flush=True)
                 with suppress(KeyboardInterrupt), flusher.running():
                     signal.pause()
                 return []
@@ -121,6 +124,7 @@ def main() -> None:
     parser.add_argument("--duration", type=float, default=30, help="seconds before the outage")
     parser.add_argument("--browse", action="store_true", help="serve until Ctrl-C, with no drive")
     given = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # The outage fills the shop's log, so it is shown only if the drive fails.
     with tempfile.TemporaryFile("a+") as log:
         try:

@@ -3,7 +3,7 @@ import os
 from cacheshield import Limit
 
 SECRET_KEY = os.environ["SECRET_KEY"]
-ALLOWED_HOSTS = ["127.0.0.1"]
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "shop.urls"
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "account"
