@@ -110,7 +110,8 @@ def run(seconds: float, browse: bool, log: IO[str] | None) -> list[str]:
             if browse:
                 print(f"Log in as customer1 with the password {password}")
                 print(f"Its Redis: redis-cli -p {cache.port}")
-                print(f"Its database: psql '{database.info.dsn}'", flush=True)
+                psql = "psql -h {PGHOST} -p {PGPORT} -U {PGUSER} {PGDATABASE}".format(**environment)
+                print(f"Its database: {psql}", flush=True)
                 with suppress(KeyboardInterrupt), flusher.running():
                     signal.pause()
                 return []
