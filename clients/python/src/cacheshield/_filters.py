@@ -72,6 +72,7 @@ class Builder:
                 raise Interrupted
 
         async def add_all() -> None:
+            check()
             async with AsyncExitStack() as stack:
                 if stop is not None and self._around is not None:
                     await self._runtime.enter(stack, self._around())
