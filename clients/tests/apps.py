@@ -19,9 +19,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from servers import PASSWORD, PATIENCE, ROOT, USER, Standalone, eventually
+from servers import PASSWORD, PATIENCE, PATIENT, ROOT, USER, Standalone, eventually
 
 _SOURCE = str(ROOT / "clients/python/src")
 PYTHON_PATH = os.pathsep.join(filter(None, [_SOURCE, os.environ.get("PYTHONPATH")]))
@@ -140,11 +140,15 @@ class Load:
     id: int
     keys: list[str] | None
     tenant: str | None
+    is_told: bool = False
+    """Whether it has been told how to end."""
 
     def finish(self, value: Any) -> None:
+        self.is_told = True
         self.app.worker.send(op="finish", load=self.id, value=value)
 
     def fail(self) -> None:
+        self.is_told = True
         self.app.worker.send(op="finish", load=self.id, fail=True)
 
     def get(self, key: str, **options: Any) -> Call:
@@ -181,13 +185,14 @@ class App:
         worker: Worker,
         redis: Standalone,
         client: dict[str, Any] | None = None,
-        redis_timeout: str | None = "20s",
+        redis_timeout: str | None = PATIENT["redis_timeout"],
         **settings: Any,
     ) -> None:
         self.id, self.worker = next(_ids), worker
         self.loads: list[Load] = []
         self.events: Counter[str] = Counter()
         self.history: list[Event] = []
+        self._calls: list[Call] = []
         self._seen, self._open, self._first_log = 0, True, len(worker.logs)
         worker.apps[self.id] = self
         login = {"username": USER, "password": PASSWORD}
@@ -204,7 +209,15 @@ class App:
         return self.worker.logs[self._first_log :]
 
     def call(self, op: str, key: Any = None, **fields: Any) -> Call:
-        return Call(self.worker, op=op, app=self.id, key=key, **fields)
+        self._calls.append(call := Call(self.worker, op=op, app=self.id, key=key, **fields))
+        return call
+
+    def warm(self) -> Self:
+        """Opens its connections and its inbox, so that a short timeout isn't spent on that."""
+        assert self.get("warm", returns=0).value == 0
+        for record in (self.loads, self.events, self.history):
+            record.clear()
+        return self
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -287,8 +300,20 @@ class App:
         self.worker.process.stdin.close()
         return self.worker.process.wait(PATIENCE)
 
+    @property
+    def _is_running(self) -> bool:
+        return self._open and self.worker.process.poll() is None
+
+    def wind_up(self) -> int:
+        """Fails the loaders that calls may be waiting for, and counts the calls under way."""
+        count = sum(not call.done for call in self._calls) if self._is_running else 0
+        for load in self.loads:
+            if count and not load.is_told:
+                load.fail()
+        return count
+
     def close(self, *, client_only: bool = False) -> None:
-        if self._open and self.worker.process.poll() is None:
+        if self._is_running:
             self._open = False
             assert self.call("close", client_only=client_only).value is None
 

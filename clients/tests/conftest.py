@@ -17,7 +17,7 @@ from uuid import uuid4
 
 import pytest
 from apps import CHOSEN, DRIVERS, WORKERS, App, Worker
-from servers import KINDS, Standalone
+from servers import KINDS, Standalone, eventually
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -50,8 +50,16 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 
 @pytest.fixture(scope="session")
 def deployments() -> Iterator[Callable[[str], Standalone]]:
+    """Gives the shared deployment of a kind, rid of whatever earlier scenarios left on it."""
     with ExitStack() as stack:
-        yield cache(lambda kind: stack.enter_context(KINDS[kind]()))
+        shared = cache(lambda kind: stack.enter_context(KINDS[kind]()))
+        yield lambda kind: shared(kind).renew()
+
+
+def _load_classes(worker: Worker) -> None:
+    """A JVM's first calls can outlast the short timeouts of whichever scenario comes first."""
+    with Standalone() as redis:
+        App(worker, redis).warm().close()
 
 
 @pytest.fixture(scope="session")
@@ -62,6 +70,8 @@ def workers() -> Iterator[Callable[..., Worker]]:
     def worker(driver: str, number: int = 0) -> Worker:
         if (driver, number) not in running or running[driver, number].process.poll() is not None:
             running[driver, number] = Worker(driver)
+            if driver == "java":
+                _load_classes(running[driver, number])
         return running[driver, number]
 
     yield worker
@@ -77,7 +87,6 @@ def redis(
         with KINDS[kind](**mark.kwargs) as deployment:
             yield deployment
     else:
-        deployments(kind).reset()
         yield deployments(kind)
 
 
@@ -87,14 +96,18 @@ def start_on(workers: Callable[..., Worker], redis: Standalone) -> Iterator[Call
 
     A command that the documented ACL denies fails the scenario, even if its sender carried on.
     """
+    apps: list[App] = []
     with ExitStack() as stack:
 
         def start(driver: str, process: int = 0, **settings: Any) -> App:
             app = App(workers(driver, process), redis, **settings)
             stack.callback(app.close)
+            apps.append(app)
             return app
 
         yield start
+        # A call that outlived its scenario would send commands and log lines into the next.
+        eventually("the scenario's calls end", lambda: not sum(app.wind_up() for app in apps))
     assert [denied for server in redis.servers for denied in server.refusals()] == []
 
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from servers import HOST, ROOT, eventually
+from servers import HOST, PATIENT, ROOT, eventually
 
 WORKERS, THREADS = 4, 16
 
@@ -60,6 +60,7 @@ def site(port: int, backend: str | None = None) -> Iterator[Callable[[str, int],
     """
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/django.md").read_text(), re.DOTALL)
     settings, views = _SETTINGS + blocks[0].replace(":6379", f":{port}"), blocks[1] + _VIEWS
+    settings += f"CACHES['default'].setdefault('SHIELD', {{}}).update({PATIENT})\n"
     if backend is not None:
         settings = settings.replace("cacheshield.django.ShieldCache", backend)
         views = views.replace("cacheshield.django", "django.views.decorators.cache")

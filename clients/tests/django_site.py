@@ -13,7 +13,7 @@ from django.conf import settings
 from django.core.cache import caches
 from django.db import connection, connections, models
 from django.test import override_settings
-from servers import HOST, PASSWORD, USER, Standalone
+from servers import HOST, PASSWORD, PATIENT, USER, Standalone
 
 OURS = "cacheshield.django.ShieldCache"
 DJANGOS = "django.core.cache.backends.redis.RedisCache"
@@ -70,7 +70,8 @@ with connection.schema_editor() as editor:
 def entry(redis: Standalone, backend: str = OURS, **shield: object) -> dict:
     """An entry of CACHES. Ours logs in as the documented user, who may not GET or SET."""
     login = f"{USER}:{PASSWORD}@" if backend == OURS else ""
-    return {"BACKEND": backend, "LOCATION": f"redis://{login}{HOST}:{redis.port}", "SHIELD": shield}
+    location = f"redis://{login}{HOST}:{redis.port}"
+    return {"BACKEND": backend, "LOCATION": location, "SHIELD": PATIENT | shield}
 
 
 @pytest.fixture

@@ -26,6 +26,8 @@ HOST = "127.0.0.1"
 SERVICE = "cache"
 USER, PASSWORD = "app", "password"
 PATIENCE = 30
+PATIENT = {"redis_timeout": "20s"}
+"""Settings under which a stalled machine doesn't pass for an outage."""
 _SERVER = os.environ.get("CACHESHIELD_SERVER") or (
     Path.home() / ".cache/cacheshield/redis-8/bin/redis-server"
 )
@@ -80,6 +82,10 @@ def _reserve_port() -> socket.socket:
             return claim
         except OSError:
             claim.close()
+
+
+def _reads_inbox(client: dict[str, str]) -> bool:
+    return client["cmd"].lower() == "cache.inbox"
 
 
 class Server:
@@ -171,10 +177,16 @@ class Server:
 
         def only_one() -> dict[str, str] | None:
             clients = self.client.client_list()
-            found = [c for c in clients if "b" in c["flags"] and c["cmd"].lower() == "cache.inbox"]
+            found = [c for c in clients if "b" in c["flags"] and _reads_inbox(c)]
             return found[0] if len(found) == 1 else None
 
         return eventually("one connection waits on an inbox", only_one)
+
+    def drop_applications(self) -> None:
+        """Closes their connections and every inbox, and spares those between the servers."""
+        for client in self.client.client_list():
+            if client["user"] not in ("default", "(superuser)") or _reads_inbox(client):
+                self("CLIENT", "KILL", "ID", client["id"])
 
     def refusals(self) -> list[str]:
         """The commands and keys that the documented ACL has denied."""
@@ -272,6 +284,18 @@ class Standalone:
         for server in self.servers:
             server("ACL", "LOG", "RESET")
 
+    def renew(self) -> Self:
+        """For the next scenario, which must meet no inbox or late command of an earlier one."""
+
+        def is_idle() -> bool:
+            for server in self.primaries():
+                server.drop_applications()
+            self.reset()
+            return not any(map(self.stat, ("inboxes", "waiters", "leases")))
+
+        eventually("no inbox, waiter or lease is left", is_idle)
+        return self
+
     def __enter__(self) -> Self:
         return self
 
@@ -350,6 +374,8 @@ class Sentinel(Standalone):
         )
         config = f"sentinel monitor {SERVICE} {HOST} {primary.port} 1"
         self.servers = [Server(config, module=False, sentinel=True), primary, replica]
+        # Or else a stall of 2 s would put off every failover for 30 s.
+        self.servers[0]("SENTINEL", "DEBUG", "TILT-TRIGGER", 600_000)
 
     def primaries(self) -> list[Server]:
         _, port = self.servers[0]("SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE)

@@ -18,7 +18,7 @@ from django.http import Http404
 from django.test import override_settings
 from django.utils import timezone, translation
 from django_site import DJANGOS, Brand, Label, Product, cache, entry, together
-from servers import HOST, SERVICE, eventually
+from servers import HOST, PATIENT, SERVICE, eventually
 
 from cacheshield import OriginFailedError, ShieldTimeoutError, UnavailableError
 from cacheshield.django import FakeShieldCache, ShieldCache, invalidate_on_change
@@ -348,7 +348,7 @@ def test_a_callers_own_result_is_not_shared_in_an_outage(cache, redis):
 @alone
 def test_the_local_tier_follows_this_process_at_once(cache, redis):
     events = []
-    settings = {"local_size": 10, "on_event": events.append}
+    settings = {"local_size": 10, "on_event": events.append, **PATIENT}
     local = ShieldCache(f"redis://{HOST}:{redis.port}", {"SHIELD": settings})
 
     def is_copied():
@@ -398,7 +398,7 @@ def test_a_client_of_ones_own(redis, kind):
             return redis_py.RedisCluster(HOST, redis.port)
         return redis_py.Sentinel([(HOST, redis.port)]).master_for(SERVICE)
 
-    ours = ShieldCache("", {"SHIELD": {"client": client}, "KEY_PREFIX": "site"})
+    ours = ShieldCache("", {"SHIELD": {"client": client, **PATIENT}, "KEY_PREFIX": "site"})
     ours.set_many(dict.fromkeys("abcd", 1))
     assert (ours.get_or_set("k", 2, tags=["t"]), ours.incr("a")) == (2, 2)
     ours.invalidate_tags(["t"])

@@ -30,7 +30,7 @@ from django.views.decorators.cache import cache_page as djangos_cache_page
 from django.views.decorators.vary import vary_on_cookie, vary_on_headers
 from django.views.generic import View
 from django_site import cache, together
-from servers import eventually
+from servers import PATIENCE, eventually
 
 from cacheshield.django import cache_page, tag_page
 
@@ -284,7 +284,7 @@ PRIVATE = {
 
 @pytest.mark.parametrize("mark", PRIVATE)
 def test_a_private_response_is_never_shared_or_queued(publish, mark):
-    side_by_side = threading.Barrier(3, timeout=5)
+    side_by_side = threading.Barrier(3, timeout=PATIENCE)
 
     def view(request):
         if (name := request.headers["name"]) != "first":

@@ -29,7 +29,7 @@ from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, Field
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.sentinel import Sentinel
-from servers import HOST, PASSWORD, SERVICE, USER
+from servers import HOST, PASSWORD, PATIENT, SERVICE, USER
 from starlette.applications import Starlette
 from starlette.requests import HTTPConnection
 from starlette.routing import Route
@@ -87,7 +87,7 @@ class Site:
 @asynccontextmanager
 async def opened(redis, **settings):
     async with connect(redis) as client:
-        cache = ShieldCache(client, ttl="1h", **settings)
+        cache = ShieldCache(client, ttl="1h", **PATIENT, **settings)
         async with cache.lifespan():
             yield Site(cache)
 
@@ -427,15 +427,16 @@ async def test_a_session_outlasts_a_thread_that_passes_its_deadline(redis):
 
     async with opened(redis) as site:
 
-        @site.route(ignore=["db"], timeout="200ms")
+        @site.route(ignore=["db"], timeout="1s")
         def page(db: Annotated[None, Depends(session)]):
             events.append("began")
             go.wait(30)
             events.append("used")
 
+        await site.cache.shield.get_or_load("opens the connections", int)
         request = asyncio.create_task(site.get())
         await until(lambda: events)
-        await asyncio.wait([request], timeout=0.4)
+        await asyncio.wait([request], timeout=1.2)
         go.set()
         await request
     assert events == ["began", "used", "closed"]

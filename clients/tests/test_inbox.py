@@ -55,10 +55,10 @@ def test_10000_calls_wait_on_one_connection(app: App, redis: Standalone) -> None
 
 def test_a_long_load_keeps_its_lease_and_nothing_renews_it(start: Start, redis: Standalone) -> None:
     slow, other = start(), start()
-    call = slow.get("k", lease="2s")
+    call = slow.get("k", lease="3s")
     load = slow.next_load()
     waiter = other.get("k", returns="second")
-    time.sleep(2.5)
+    time.sleep(3.2)
     load.finish("first")
     assert (call.value, waiter.value, redis.calls("CACHE.EXTEND")) == ("first", "first", 0)
 

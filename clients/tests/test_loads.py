@@ -46,7 +46,7 @@ def test_cancellation_releases_the_lease_without_a_backoff(app: App, redis: Stan
 
 
 def test_a_hung_load_loses_its_lease_after_its_deadline(start: Start) -> None:
-    hung, other = start(), start()
+    hung, other = start().warm(), start()
     hung.get("k", lease="200ms", timeout="1s")
     hung.next_load()
     assert other.get("k", returns="second").value == "second"
@@ -61,7 +61,7 @@ def test_the_deadline_ends_a_call_whose_own_loader_hangs(app: App) -> None:
 def test_a_load_that_cannot_be_stopped_lands_after_its_deadline(
     app: App, redis: Standalone
 ) -> None:
-    app.get("k", timeout="1s", returns="late", takes=1.3)
+    app.warm().get("k", timeout="1s", returns="late", takes=1.3)
     eventually("the fill", lambda: redis("CACHE.GET", "k")[1] == '"late"')
 
 

@@ -265,7 +265,9 @@ def test_a_busy_copy_is_read_again(start: Start, redis: Standalone) -> None:
 @standalone
 def test_a_copied_key_is_refreshed_early(start: Start, redis: Standalone) -> None:
     app = start(**TIER, beta=1e12)
-    redis("CACHE.SETJ", "k", 1, "2s", "STALE", 0, "DELTA", "1s")
+    app.warm()
+    # It can be copied in the first half of its life, and is refreshed in the second.
+    redis("CACHE.SETJ", "k", 1, "5s", "JITTER", 0, "STALE", 0, "DELTA", "1s")
     copy(app, "k")
     eventually("it is loaded", lambda: app.get("k", returns=2).value == 2)
     assert redis.stat("early_refreshes") == 1

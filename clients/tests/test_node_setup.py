@@ -31,7 +31,6 @@ def on(*names: str) -> pytest.MarkDecorator:
 @pytest.fixture
 def servers(deployments: Callable[[str], Standalone], layout: str) -> Iterator[Standalone]:
     deployment = deployments(layout)
-    deployment.reset()
     yield deployment
     for server in deployment.primaries():
         server("ACL", "DELUSER", "trial")
@@ -157,7 +156,7 @@ def test_an_outage_is_logged_once_and_so_is_its_end(run: Run, servers: Standalon
 def test_the_documented_acl_is_enough(run: Run, servers: Standalone) -> None:
     add_documented_user(servers)
     program = """
-        const shield = new Shield(client, { ttl: "1m", prefix: "app:" });
+        const shield = new Shield(client, { ttl: "1m", redisTimeout: "20s", prefix: "app:" });
         assert.equal(await shield.getOrLoad("held", () => 0), 1);
         assert.equal(await shield.getOrLoad("a", () => 2), 2);
         await shield.set("b", 3);
@@ -175,7 +174,7 @@ def test_the_documented_acl_is_enough(run: Run, servers: Standalone) -> None:
 @on()
 def test_the_clients_key_prefix_applies(run: Run, servers: Standalone) -> None:
     program = """
-        const shield = new Shield(client, { ttl: "1m" });
+        const shield = new Shield(client, { ttl: "1m", redisTimeout: "20s" });
         assert.equal(await shield.getOrLoad("k", () => 0), 1);
         await shield.close();
         await close();
@@ -226,7 +225,7 @@ def test_a_filter_is_kept_on_a_client_that_has_just_been_made(
 @pytest.mark.parametrize("client", [{}, {"enableAutoPipelining": True, "lazyConnect": True}])
 def test_a_stable_cluster_redirects_nothing(run: Run, servers: Standalone, client: Any) -> None:
     program = """
-        const shield = new Shield(client, { ttl: "1m" });
+        const shield = new Shield(client, { ttl: "1m", redisTimeout: "20s" });
         const keys = Array.from({ length: 50 }, (_, at) => `k${at}`);
         await Promise.all(keys.map((key) => shield.getOrLoad(key, () => key)));
         for (const key of keys) assert.equal(await shield.get(key), key);
@@ -248,7 +247,7 @@ def test_the_client_is_left_as_it_was(run: Run, servers: Standalone) -> None:
           listeners: client.eventNames().map((name) => [name, client.listenerCount(name)]),
         });
         const before = look();
-        const shield = new Shield(client, { ttl: "1m" });
+        const shield = new Shield(client, { ttl: "1m", redisTimeout: "20s" });
         assert.equal(await shield.getOrLoad("k", () => 0), 1);
         await shield.close();
         assert.deepEqual(look(), before);
@@ -261,7 +260,7 @@ def test_the_client_is_left_as_it_was(run: Run, servers: Standalone) -> None:
 def test_durations_as_people_type_them(run: Run, servers: Standalone) -> None:
     seconds = {"10S": 10, "10 s": 10, "1m30s": 90}
     run(f"""
-        const shield = new Shield(client, {{ jitter: 0 }});
+        const shield = new Shield(client, {{ jitter: 0, redisTimeout: "20s" }});
         for (const ttl of {list(seconds)}) await shield.set(ttl, 1, {{ ttl }});
         await assert.rejects(async () => shield.set("k", 1, {{ ttl: "1M" }}), /1M/);
         await close();

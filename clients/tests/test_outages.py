@@ -145,7 +145,7 @@ def test_nested_direct_loads_are_limited_too(hasty: Start, redis: Standalone) ->
 def test_a_waiter_past_its_deadline_does_not_try_a_hung_server_again(
     hasty: Start, redis: Standalone
 ) -> None:
-    app = hasty(client={}, breaker_failures=2)
+    app = hasty(client={}, breaker_failures=2).warm()
     redis.hold("k")
     call = app.get("k", timeout="2s")
     redis.await_waiters(1)

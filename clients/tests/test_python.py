@@ -15,7 +15,7 @@ from datetime import timedelta
 import pytest
 from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
-from servers import HOST, PATIENCE, Standalone, eventually
+from servers import HOST, PATIENCE, PATIENT, Standalone, eventually
 
 from cacheshield import BYTES, AsyncShield, Event, Guard, Shield, UnavailableError
 
@@ -23,8 +23,9 @@ pytestmark = pytest.mark.only("standalone")
 
 
 @pytest.fixture
-def shield(redis: Standalone) -> Shield:
-    return Shield(Redis(HOST, redis.port, decode_responses=True), ttl=60)
+def shield(redis: Standalone) -> Iterator[Shield]:
+    with Shield(Redis(HOST, redis.port, decode_responses=True), ttl=60, **PATIENT) as shield:
+        yield shield
 
 
 def test_the_decorator_names_keys_from_arguments(shield: Shield, redis: Standalone) -> None:
@@ -118,7 +119,9 @@ def test_around_background_carries_what_a_thread_holds(redis: Standalone) -> Non
         steps.append(threading.current_thread() is threading.main_thread())
 
     client = Redis(HOST, redis.port)
-    with Shield(client, ttl=60, around_background=lambda: acting_for(tenant.name)) as shield:
+    with Shield(
+        client, ttl=60, **PATIENT, around_background=lambda: acting_for(tenant.name)
+    ) as shield:
         tenant.name = "acme"
         make_stale(shield, "k")
         assert shield.get_or_load("k", lambda: tenant.name, background=True) == "old"
@@ -131,7 +134,10 @@ def test_the_async_decorator_and_an_async_scan(redis: Standalone) -> None:
             yield item
 
     async def main() -> None:
-        async with AsyncRedis(host=HOST, port=redis.port) as client, AsyncShield(client) as shield:
+        async with (
+            AsyncRedis(host=HOST, port=redis.port) as client,
+            AsyncShield(client, **PATIENT) as shield,
+        ):
 
             @shield.cached(lambda n: f"square:{n}", ttl=timedelta(minutes=1))
             async def square(n: int) -> int:
@@ -172,7 +178,8 @@ def test_a_failing_hook_fails_no_call(redis: Standalone, caplog: pytest.LogCaptu
     def hook(event: Event) -> None:
         raise RuntimeError(event.name)
 
-    assert Shield(Redis(HOST, redis.port), on_event=hook).get_or_load("k", lambda: 1, ttl=60) == 1
+    with Shield(Redis(HOST, redis.port), on_event=hook) as shield:
+        assert shield.get_or_load("k", lambda: 1, ttl=60) == 1
     assert "on_event hook raised" in caplog.text
 
 
@@ -209,15 +216,11 @@ def test_a_child_forked_by_a_loader_is_not_inside_it(shield: Shield, redis: Stan
 
 
 def test_a_failed_invalidation_is_retried_from_a_later_event_loop(redis: Standalone) -> None:
-    shield = AsyncShield(AsyncRedis(host=HOST, port=redis.port), redis_timeout=0.2)
-    server = redis.owner("k")
+    shield = AsyncShield(AsyncRedis(host=HOST, port=redis.port), **PATIENT)
     redis("SET", "k", 1)
-    server("CONFIG", "SET", "min-replicas-to-write", 1)
-    try:
-        with pytest.raises(UnavailableError, match="retried"):
-            asyncio.run(shield.invalidate("k"))
-    finally:
-        server("CONFIG", "SET", "min-replicas-to-write", 0)
+    refusing = redis.owner("k").configured("min-replicas-to-write", 1)
+    with refusing, pytest.raises(UnavailableError, match="retried"):
+        asyncio.run(shield.invalidate("k"))
 
     async def serve_another_key() -> None:
         await shield.get("other")
@@ -227,9 +230,11 @@ def test_a_failed_invalidation_is_retried_from_a_later_event_loop(redis: Standal
 
 
 def test_a_hung_direct_load_holds_its_key_only_until_its_deadline(redis: Standalone) -> None:
-    shield = Shield(Redis(HOST, redis.port), ttl=60, redis_timeout=0.1, breaker_failures=1)
+    hasty = {"redis_timeout": 0.1, "breaker_failures": 1, "breaker_cooldown": "1h"}
+    shield = Shield(Redis(HOST, redis.port), ttl=60, **hasty)
     began, end = threading.Event(), threading.Event()
-    with redis.owner("k").frozen(), ThreadPoolExecutor() as pool:
+    with redis.owner("k").frozen(), shield, ThreadPoolExecutor() as pool:
+        assert shield.get_or_load("opens the breaker", lambda: 1) == 1
         pool.submit(shield.get_or_load, "k", lambda: began.set() or end.wait(), timeout=1)
         try:
             assert began.wait(PATIENCE)
@@ -248,10 +253,10 @@ def test_a_miss_starts_no_thread(shield: Shield) -> None:
 def test_the_inbox_is_read_while_a_loader_runs(shield: Shield, redis: Standalone) -> None:
     def load() -> bool:
         reads = redis.calls("CACHE.INBOX")
-        eventually("five reads", lambda: redis.calls("CACHE.INBOX") >= reads + 5)
+        eventually("a lease's worth of reads", lambda: redis.calls("CACHE.INBOX") >= reads + 4)
         return redis("CACHE.GETLOCK", "k")[0] == "wait"
 
-    assert shield.get_or_load("k", load, lease="1s") is True
+    assert shield.get_or_load("k", load, lease="3s") is True
 
 
 def test_a_dropped_shield_closes_its_inbox(redis: Standalone) -> None:
@@ -279,7 +284,7 @@ def test_a_forked_child_keeps_a_kept_filter(shield: Shield, redis: Standalone) -
 def test_a_later_event_loop_waits_and_keeps_filters_while_the_first_is_stopped(
     redis: Standalone,
 ) -> None:
-    shield = AsyncShield(AsyncRedis(host=HOST, port=redis.port), ttl=60)
+    shield = AsyncShield(AsyncRedis(host=HOST, port=redis.port), ttl=60, **PATIENT)
 
     async def wait_and_build(key: str) -> object:
         redis("DEL", "ids")
@@ -307,3 +312,15 @@ def test_a_batch_gives_up_a_lease_that_its_own_loader_waits_for(
     token = redis.hold("b")
     assert shield.get_many(["a", "b"], load, timeout="20s") == {"a": "inner", "b": "inner"}
     assert (redis.stat("leases"), redis.stat("waiters")) == (0, 0)
+
+
+def test_a_build_that_is_granted_after_close_scans_nothing(
+    shield: Shield, redis: Standalone
+) -> None:
+    scans, server = [], redis.owner("ids")
+    with server.writes_paused():
+        shield.keep_filter("ids", lambda: scans.append(1) or [1], capacity=9)
+        eventually("it asks", lambda: "cache.bf.begin" in str(server.client.client_list()).lower())
+        shield.close()
+    eventually("the build is aborted", lambda: redis.calls("CACHE.BF.ABORT"))
+    assert scans == []

@@ -214,12 +214,16 @@ def test_tags_that_would_never_be_matched_are_refused() -> None:
 
 
 def test_a_forgotten_f_string_in_a_tag_is_logged_once(caplog: pytest.LogCaptureFixture) -> None:
+    def logged() -> list[str]:
+        """Not asyncio's lines, which come whenever an earlier test's garbage is collected."""
+        return [message for name, _, message in caplog.record_tuples if name == "cacheshield"]
+
     shield = FakeShield(ttl=60)
     shield.cached("page:{pk}", tags=["row:{pk}"])(lambda pk: 1)(7)
-    assert not caplog.messages
+    assert not logged()
     for key in "ab":
         shield.set(key, 1, tags=["row:{pk}"])
-    assert ["row:{pk}" in message for message in caplog.messages] == [True]
+    assert ["row:{pk}" in message for message in logged()] == [True]
 
 
 @pytest.mark.parametrize("decoded", [False, True])

@@ -6,12 +6,12 @@ import os
 import pytest
 import redis.asyncio as aioredis
 from redis import Redis
-from servers import HOST, Standalone, eventually
+from servers import HOST, PATIENT, Standalone, eventually
 
 from cacheshield import AsyncShield, Event, Shield
 
 pytestmark = pytest.mark.only("standalone")
-TIER = {"ttl": "1h", "local_size": 10, "local_ttl": "1h"}
+TIER = {"ttl": "1h", "local_size": 10, "local_ttl": "1h", **PATIENT}
 
 
 def copy(shield: Shield, events: list[Event], key: str) -> None:

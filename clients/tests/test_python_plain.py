@@ -11,7 +11,7 @@ import threading
 import pytest
 from redis import Redis, ResponseError
 from redis.asyncio import Redis as AsyncRedis
-from servers import HOST
+from servers import HOST, PATIENT
 
 from cacheshield import AsyncShield, Guard, Shield, UnavailableError
 from cacheshield.testing import AsyncFakeShield, FakeShield
@@ -23,7 +23,9 @@ pytestmark = pytest.mark.only("standalone")
 def make(request, redis):
     if request.param == "fake":
         return AsyncFakeShield
-    return lambda **settings: AsyncShield(AsyncRedis(host=HOST, port=redis.port), **settings)
+    return lambda **settings: AsyncShield(
+        AsyncRedis(host=HOST, port=redis.port), **PATIENT, **settings
+    )
 
 
 def test_the_plain_calls(make):
@@ -77,7 +79,7 @@ async def settled(result):
 
 def connected(threads, port):
     shield, client = (Shield, Redis) if threads else (AsyncShield, AsyncRedis)
-    return shield(client(host=HOST, port=port, protocol=2))
+    return shield(client(host=HOST, port=port, protocol=2), **PATIENT)
 
 
 ONCE = {
@@ -120,7 +122,7 @@ def test_an_idle_connection_that_was_closed_fails_no_such_call(redis, threads):
 
 def test_a_wrong_type_names_its_key(redis):
     redis("LPUSH", "list", 1)
-    with Shield(Redis(HOST, redis.port), ttl=60) as shield:
+    with Shield(Redis(HOST, redis.port), ttl=60, **PATIENT) as shield:
         for call in (
             lambda: shield.get("list"),
             lambda: shield.get_or_load("list", int),

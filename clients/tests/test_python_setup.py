@@ -29,6 +29,7 @@ from servers import (
     HOST,
     PASSWORD,
     PATIENCE,
+    PATIENT,
     ROOT,
     SERVICE,
     USER,
@@ -77,11 +78,16 @@ class Rig:
 
     def shield(self, client: Any, **settings: Any) -> Any:
         kind = Shield if self.library is blocking else AsyncShield
+        settings = PATIENT | settings
         shield = kind(client, ttl="1h", on_event=lambda e: self.events.append(e.name), **settings)
         return self.keep(shield)
 
     def read(self, shield: Any, key: str, **options: Any) -> Any:
         return self(shield.get_or_load(key, lambda: "loaded", **options))
+
+    def await_hit(self, shield: Any, key: str) -> None:
+        """For a hasty shield, which loads directly if connecting takes too long."""
+        eventually("the shield reads from Redis", lambda: self.read(shield, key) == "cached")
 
 
 @pytest.fixture(params=["threads", "asyncio"])
@@ -209,13 +215,14 @@ def test_a_cluster_client_with_a_slow_retry_recovers(
     client = rig.client(redis, retry=retry)
     shield = rig.shield(client, breaker_failures=1, **HASTY)
     store(redis, "k")
-    assert rig.read(shield, "k") == "cached"
+    rig.await_hit(shield, "k")
     caplog.set_level(logging.INFO, "cacheshield")
+    caplog.clear()
     with ExitStack() as outage:
         for server in redis.servers:
             outage.enter_context(server.down())
         assert [rig.read(shield, "k") for _ in range(20)] == ["loaded"] * 20
-    eventually("the shield reads from Redis again", lambda: rig.read(shield, "k") == "cached")
+    rig.await_hit(shield, "k")
     assert len([record for record in caplog.records if record.name == "cacheshield"]) == 2
     assert client.retry is retry
     assert rig(client.exists("k")) == 1
@@ -258,7 +265,7 @@ def test_a_hung_default_node_fails_only_its_own_keys(
     expected = {key: "loaded" if redis.owner(key) is hung else "cached" for key in keys}
     shield = rig.shield(client, **HASTY)
     if warm:
-        assert rig.read(shield, "k0") == "cached"
+        rig.await_hit(shield, "k0")
     with hung.frozen():
         assert rig(shield.get_many(keys, lambda keys: dict.fromkeys(keys, "loaded"))) == expected
 
@@ -270,7 +277,7 @@ def test_a_hung_server_is_given_up_with_default_settings(
     store(redis, "k")
     shield = rig.shield(rig.client(redis), **HASTY)
     if warm:
-        assert rig.read(shield, "k") == "cached"
+        rig.await_hit(shield, "k")
     with ExitStack() as outage:
         for server in redis.primaries():
             outage.enter_context(server.frozen())
@@ -278,7 +285,7 @@ def test_a_hung_server_is_given_up_with_default_settings(
         assert rig.read(shield, "k", timeout="4s") == "loaded"
         with pytest.raises(UnavailableError, match=r"no reply in 0\.5 s"):
             rig(shield.invalidate("other"))
-    eventually("the shield reads from Redis again", lambda: rig.read(shield, "k") == "cached")
+    rig.await_hit(shield, "k")
 
 
 @pytest.mark.only("sentinel")
@@ -287,7 +294,8 @@ def test_a_hung_sentinel_is_passed_over(rig: Rig, redis: Standalone) -> None:
     with socket.create_server((HOST, 0)) as silent:
         sentinel = rig.library.Sentinel([silent.getsockname(), (HOST, redis.port)])
         before = list(sentinel.sentinels)
-        assert rig.read(rig.shield(rig.keep(sentinel.master_for(SERVICE))), "k") == "cached"
+        shield = rig.shield(rig.keep(sentinel.master_for(SERVICE)), redis_timeout="2s")
+        assert rig.read(shield, "k") == "cached"
     assert sentinel.sentinels == before
 
 
@@ -410,7 +418,7 @@ def test_threads_share_no_more_connections_than_the_client_allows(redis: Standal
 
 @pytest.mark.only("standalone")
 def test_a_lease_that_comes_too_late_is_withdrawn_alone(rig: Rig, redis: Standalone) -> None:
-    shield = rig.shield(rig.client(redis), redis_timeout="20s")
+    shield = rig.shield(rig.client(redis))
     server = redis.owner("k")
     hurried = partial(shield.get_or_load, "late", str, timeout="50ms", lease="10m")
 
@@ -452,7 +460,7 @@ def test_a_blocked_event_loop_is_no_outage(rig: Rig, redis: Standalone) -> None:
 @pytest.mark.parametrize("rig", ["asyncio"], indirect=True)
 def test_a_crowd_on_a_new_shield_gets_hits(rig: Rig, redis: Standalone) -> None:
     store(redis, "k")
-    shield = rig.shield(rig.client(redis), redis_timeout="20s")
+    shield = rig.shield(rig.client(redis))
 
     async def crowd() -> list[str]:
         return await asyncio.gather(*(shield.get_or_load("k", str) for _ in range(25_000)))
@@ -481,7 +489,7 @@ import asyncio, gc, sys, uuid, redis.asyncio
 from cacheshield import AsyncShield
 
 client = redis.asyncio.Redis(host=sys.argv[1], port=int(sys.argv[2]))
-shield = AsyncShield(client, ttl="1h")
+shield = AsyncShield(client, ttl="1h", redis_timeout="20s")
 
 async def read(shield=shield):
     await shield.get_or_load(str(uuid.uuid4()), str)
@@ -503,7 +511,7 @@ loop.close()
     "dropped shields": """
 async def main():
     for _ in range(2):
-        await read(AsyncShield(client, ttl="1h"))
+        await read(AsyncShield(client, ttl="1h", redis_timeout="20s"))
         gc.collect()
     await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
 asyncio.run(main())
@@ -512,7 +520,7 @@ asyncio.run(main())
 import atexit
 from cacheshield import Shield
 for call in (lambda read: read(), atexit.register):
-    shield = Shield(redis.Redis(sys.argv[1], int(sys.argv[2])), ttl="1h")
+    shield = Shield(redis.Redis(sys.argv[1], int(sys.argv[2])), ttl="1h", redis_timeout="20s")
     call(lambda shield=shield: print(shield.get_or_load("k", str), end=" "))
     gc.collect()
 """,

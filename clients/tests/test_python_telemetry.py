@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import StatusCode
 from redis import Redis
 from redis.asyncio import Redis as AsyncRedis
-from servers import HOST, PATIENCE, eventually
+from servers import HOST, PATIENCE, PATIENT, eventually
 
 from cacheshield import AsyncShield, Event, Limit, OriginFailedError, Shield, ShieldTimeoutError
 from cacheshield.opentelemetry import OpenTelemetry
@@ -37,7 +37,7 @@ class Sdk:
         self.span = tracers.get_tracer("app").start_as_current_span
 
     def settings(self, **options):
-        return {"ttl": 60, "observer": OpenTelemetry(**self.providers, **options)}
+        return {"ttl": 60, **PATIENT, "observer": OpenTelemetry(**self.providers, **options)}
 
     def spans(self, name):
         return [span for span in self.exporter.get_finished_spans() if span.name == name]
@@ -79,7 +79,7 @@ def client(redis):
 
 
 def make_stale(client):
-    with Shield(client) as shield:
+    with Shield(client, **PATIENT) as shield:
         shield.set(KEY, 0, ttl=60)
         shield.invalidate(KEY, stale=60)
 
@@ -110,7 +110,7 @@ def test_a_load_is_the_parent_of_its_loaders_spans(redis, client, sdk, runtime, 
 @pytest.mark.own_servers
 def test_an_outage_shows_as_direct_loads(redis, client, sdk):
     redis.servers[0].stop()
-    with Shield(client, **sdk.settings(), redis_timeout=0.2) as shield, sdk.span("request"):
+    with Shield(client, **sdk.settings() | {"redis_timeout": 0.2}) as shield, sdk.span("request"):
         shield.get_or_load(KEY, sdk.query)
     sdk.assert_nested("direct")
     events = {p.attributes["cacheshield.event"]: p for p in sdk.points("cacheshield.events")}
@@ -232,7 +232,8 @@ def test_events_carry_durations_and_still_unpack_as_three():
 def test_a_broken_observer_is_only_logged(caplog, begin):
     observer = type("Broken", (), {"event": lambda *_: 1 / 0, "begin": staticmethod(begin)})()
     assert FakeShield(ttl=60, observer=observer).get_or_load("k", lambda: 1) == 1
-    assert caplog.messages == ["the observer raised"] * 2
+    logged = [message for name, _, message in caplog.record_tuples if name == "cacheshield"]
+    assert logged == ["the observer raised"] * 2
 
 
 def test_bad_settings_are_refused():

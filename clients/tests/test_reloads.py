@@ -74,7 +74,7 @@ def test_a_failed_batch_raises_if_a_key_has_no_old_value(app: App, redis: Standa
 @pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_a_reload_past_the_deadline_returns_the_old_value(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
-    assert app.get("k", timeout="1s").value == "old"
+    assert app.warm().get("k", timeout="1s").value == "old"
     assert (len(app.loads), app.events["load_failed"]) == (1, 1)
 
 
@@ -110,7 +110,8 @@ def test_a_background_duration_waits_that_long_for_the_new_value(
 
 def test_the_deadline_ends_the_wait_for_a_background_load(app: App, redis: Standalone) -> None:
     redis.store_stale("k", '"old"')
-    assert app.get("k", background="1h", timeout="1s").value == "old"
+    assert app.warm().get("k", background="1h", timeout="1s").value == "old"
+    app.next_load()
 
 
 def test_around_background_wraps_each_background_load(start: Start, redis: Standalone) -> None:

@@ -171,6 +171,7 @@ def test_a_loader_that_asks_for_its_own_key_fails_fast(app: App) -> None:
 
 
 def test_loaders_that_need_each_other_end_by_their_deadlines(app: App) -> None:
+    app.warm()
     loads = []
     for key in "ab":
         app.get(key, timeout="1s")

@@ -50,7 +50,6 @@ def test_the_scenarios(deployments: Callable[[str], Standalone], driver: str) ->
         stopped.stop()
         ports = {kind: deployments(kind).port for kind in KINDS}
         ports |= {"bare": bare.port, "stopped": stopped.port}
-        deployments("standalone").reset()
         output = run(
             JAVA,
             *["mvn", "-B", "test", "-pl", "cacheshield-spring-boot-starter", "-Dtest=*IT"],

@@ -55,17 +55,17 @@ def test_a_batch_falls_back_only_if_every_key_can(app: App, redis: Standalone) -
 
 def test_a_waiter_gets_it_at_its_deadline(app: App, redis: Standalone) -> None:
     redis.hold("k")
-    assert (app.get("k", timeout="1s").value, app.events["wait"]) == ("old", 1)
+    assert (app.warm().get("k", timeout="1s").value, app.events["wait"]) == ("old", 1)
 
 
 @pytest.mark.only("asyncio", "ioredis", "node-redis", "go")
 def test_a_caller_whose_loader_hangs_gets_it_at_its_deadline(app: App) -> None:
-    assert (app.get("k", timeout="1s").value, len(app.loads)) == ("old", 1)
+    assert (app.warm().get("k", timeout="1s").value, len(app.loads)) == ("old", 1)
 
 
 def test_a_full_limit_serves_it(app: App, redis: Standalone, limit: dict[str, Any]) -> None:
     token = redis.hold("other", "LIMIT", limit["name"], 1)
-    assert app.get("k", limit=limit, timeout="1s").value == "old"
+    assert app.warm().get("k", limit=limit, timeout="1s").value == "old"
     redis.await_waiters(0)
     redis("CACHE.RELEASE", "other", token)
     assert app.loads == []

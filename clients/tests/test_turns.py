@@ -148,7 +148,9 @@ def test_a_hung_shard_holds_up_only_its_own_calls(app: App, redis: Standalone) -
 
 @standalone
 @pytest.mark.own_servers
-def test_in_an_outage_each_loads_directly(app: App, redis: Standalone) -> None:
+def test_in_an_outage_each_loads_directly(start: Start, redis: Standalone) -> None:
+    # ioredis holds commands while it reconnects, so the outage shows only at redis_timeout.
+    app = warmed(start(redis_timeout="3s"))
     redis.owner("").stop()
     assert app.crowd(list("abcd"), returns=1).value == [1] * 4
     assert app.events["direct_load"] == 4
