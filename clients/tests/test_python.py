@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
-from redis import Redis
+from redis import Connection, ConnectionPool, Redis
 from redis.asyncio import Redis as AsyncRedis
 from servers import HOST, PATIENCE, PATIENT, Standalone, eventually
 
@@ -324,3 +324,35 @@ def test_a_build_that_is_granted_after_close_scans_nothing(
         shield.close()
     eventually("the build is aborted", lambda: redis.calls("CACHE.BF.ABORT"))
     assert scans == []
+
+
+def test_a_closed_shield_opens_a_new_inbox_before_the_old_ones_thread_wakes(
+    redis: Standalone,
+) -> None:
+    """A thread misses the end of its socket if another socket takes the descriptor first."""
+    woken = threading.Event()
+
+    class Sleepy(Connection):
+        def can_read(self, timeout: float = 0) -> bool:
+            try:
+                return super().can_read(timeout)
+            except Exception:
+                woken.wait()
+                raise
+
+    pool = ConnectionPool(Sleepy, host=HOST, port=redis.port)
+    token = redis.hold("k")
+    with (
+        Shield(Redis(connection_pool=pool), ttl=60, **PATIENT) as shield,
+        ThreadPoolExecutor() as threads,
+    ):
+        try:
+            assert shield.get_or_load("opens the inbox", lambda: 0) == 0
+            redis.owner("k").inbox()
+            shield.close()
+            waiter = threads.submit(shield.get_or_load, "k", lambda: 2)
+            eventually("it waits on an inbox", lambda: redis.stat("waiters"), patience=10)
+        finally:
+            woken.set()
+            redis("CACHE.SETJ", "k", 1, 60, "TOKEN", token)
+        assert waiter.result() == 1

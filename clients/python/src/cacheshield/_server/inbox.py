@@ -131,6 +131,9 @@ class Inbox:
 
     def _reader(self, primary: str, key: str) -> _Reader:
         """The primary's reader, which is started if there is none."""
+        if (old := self._readers.get(primary)) and old.closed and old.tried.is_set():
+            # Its thread sleeps on until a timeout if another socket has taken its descriptor.
+            self._end(old, primary)
         if (reader := self._readers.get(primary)) is None:
             notices = Notices(self._local, self._link, self._commands.prefix)
             new = _Reader(self._runtime.flag(), notices)
@@ -180,9 +183,12 @@ class Inbox:
 
     def _end(self, reader: _Reader, primary: str) -> None:
         reader.closed = True
-        if reader.connection is not None:
-            self.dropped.add(primary)
-        del self._readers[primary]
+        with self._lock:
+            if self._readers.get(primary) is not reader:
+                return
+            if reader.connection is not None:
+                self.dropped.add(primary)
+            del self._readers[primary]
         if reader.connection is not None:
             self.tickets.lose_all()
         reader.tried.set()
