@@ -22,7 +22,7 @@ struct Armed {
     compared_ms: u64,
 }
 
-/// A timer is set again if it would fire this much later than it is now asked to.
+/// A timer is set again if it would fire this much later than the wall clock says that it should.
 const SLACK: Duration = Duration::from_millis(5);
 
 impl Timer {
@@ -34,12 +34,12 @@ impl Timer {
     /// server would free a running timer twice if it were stopped.
     #[inline]
     pub fn fire_by<F: Fn(&mut Context) + Copy>(&mut self, ctx: &Context, due_ms: u64, _callback: F) {
-        let period = |now_ms: u64| Duration::from_millis(due_ms.saturating_sub(now_ms));
+        let between = |from_ms: u64, to_ms: u64| Duration::from_millis(to_ms.saturating_sub(from_ms));
         let now_ms = ctx.now_ms();
         if let Some(armed) = &mut self.armed
             && armed.due_ms <= due_ms
             && (std::mem::replace(&mut armed.compared_ms, now_ms) == now_ms
-                || armed.fires <= Instant::now() + period(now_ms) + SLACK)
+                || armed.fires <= Instant::now() + between(now_ms, armed.due_ms) + SLACK)
         {
             return;
         }
@@ -48,7 +48,7 @@ impl Timer {
             if let Some(armed) = &self.armed {
                 api!(RedisModule_StopTimer)(ctx.raw, armed.id, null_mut());
             }
-            let period = period(api!(RedisModule_Milliseconds)().cast_unsigned());
+            let period = between(api!(RedisModule_Milliseconds)().cast_unsigned(), due_ms);
             let id =
                 api!(RedisModule_CreateTimer)(ctx.raw, period.as_millis() as _, Some(fire::<F>), null_mut());
             self.armed = Some(Armed { id, due_ms, fires: Instant::now() + period, compared_ms: now_ms });

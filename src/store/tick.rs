@@ -1,6 +1,6 @@
 //! The timer's work, for when no command acts: a holder has died, a wait has ended, a place has come free.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cacheshield_core::cache::Cache;
 use cacheshield_core::error::Error;
@@ -10,13 +10,18 @@ use cacheshield_core::time::Span;
 use super::commit::Offered;
 use super::visit::KeyVisit;
 use super::{alarm, mail};
-use crate::ffi::{Arg, Context, OwnedString, Touch};
+use crate::ffi::{Arg, Context, Locked, OwnedString, Touch};
 use crate::state::{now, with_cache};
 
 /// What is left after this long waits until the server has served its clients.
 const TURN: Duration = Duration::from_millis(1);
+/// A timer that is behind takes as long as the clients just did, up to this, or they could outrun it for good.
+const LONGEST_TURN: Duration = Duration::from_millis(25);
 /// How often to look whether a write pause is over.
 const PAUSE_POLL: Span = Span::from_millis(5);
+
+/// When the last turn ended, if it left work.
+static INTERRUPTED: Locked<Option<Instant>> = Locked::new(None);
 
 pub fn tick(ctx: &mut Context) {
     let (lock, primary) = (ctx.lock(), ctx.flags().is_primary());
@@ -24,14 +29,23 @@ pub fn tick(ctx: &mut Context) {
     if paused {
         with_cache(lock, |cache| cache.keep_time(now(ctx)));
     } else {
-        let began = std::time::Instant::now();
-        while step(ctx, primary) && began.elapsed() < TURN {}
+        work(ctx, primary);
     }
     mail::survey(ctx);
     with_cache(lock, |cache| cache.post(|_| None));
     mail::send(ctx);
     let due = with_cache(lock, |cache| cache.next_due());
     alarm::set(ctx, due.map(|due| if paused { due.max(now(ctx) + PAUSE_POLL) } else { due }));
+}
+
+fn work(ctx: &mut Context, primary: bool) {
+    let (lock, began) = (ctx.lock(), Instant::now());
+    let turn = INTERRUPTED.with(lock, Option::take).map_or(TURN, |at| (began - at).clamp(TURN, LONGEST_TURN));
+    while step(ctx, primary) {
+        if began.elapsed() >= turn {
+            return INTERRUPTED.with(lock, |at| *at = Some(Instant::now()));
+        }
+    }
 }
 
 /// Settles one key, or does a little else. Returns whether more may be due.

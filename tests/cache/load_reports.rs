@@ -86,6 +86,8 @@ fn the_time_saved_counts_every_value_that_has_a_load_time() {
         "CACHE.GET stale FRESH",
     ]);
     assert_eq!([c.stat("origin_ms_saved"), c.stat("grants")], [11, 0]);
+    c.int("EXPIRE lasting 3600");
+    assert_eq!(c.see("CACHE.XFETCH lasting BETA 1e300"), "hit v +token");
 }
 
 #[test]

@@ -32,7 +32,10 @@ fn a_forward_step_on_a_quiet_server_does_not_lengthen_a_wait() {
             step();
         }
         waiter.set_timeout(Duration::from_secs(30));
+        // The fill comes in the same millisecond as the wait, and looks at the timer first.
+        waiter.send("CACHE.SETJ other v 1h");
         waiter.send("CACHE.GETLOCK k WAIT 1s");
+        waiter.recv();
         assert_eq!(conn.read(inbox.ask("CACHE.GETLOCK k WAIT 1s", 1)).state, State::Pending);
         step();
 

@@ -93,7 +93,11 @@ impl Limits {
         let is_idle = account.line.is_idle();
         let alarm = match is_idle {
             true => Some(account.last_progress + linger).filter(|&end| end > now),
-            false => account.line.next_due(now),
+            // Lines that can move go in the order in which they came to.
+            false => account.line.next_due(now).map(|due| match account.alarm {
+                Some(filed) if due <= now && filed <= now => filed,
+                _ => due.max(now),
+            }),
         };
         if alarm != account.alarm {
             if let Some(old) = std::mem::replace(&mut account.alarm, alarm) {
@@ -132,9 +136,9 @@ impl Limits {
 
     /// Takes one step in a line that has work, and says whether there was one. `woken` gets the waiters who were admitted.
     pub fn step(&mut self, now: Instant, woken: &mut Vec<WaiterId>) -> bool {
-        let Some((_, name)) = self.alarms.first().filter(|&&(at, _)| at <= now).cloned() else {
-            return false;
-        };
+        let is_due = self.next_due().is_some_and(|due| due <= now);
+        let Some((_, name)) = is_due.then(|| self.alarms.pop_first()).flatten() else { return false };
+        self.accounts.get_mut(&name).into_iter().for_each(|account| account.alarm = None);
         self.change(&name, now, |line| line.step(now, woken));
         true
     }

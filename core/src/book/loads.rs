@@ -12,14 +12,15 @@ use crate::token::Serial;
 
 /// How much sooner than the server a caller may find that its deadline has come.
 const CLOCK_LEAD: Span = Span::from_millis(20);
-/// A load has its alarm by this age at the latest.
-const YOUTH: Span = Span::from_millis(250);
+/// So many young loads get their alarms in one go.
+const MOST_YOUNG: usize = 256;
 
 /// The newest loads, which have no alarm yet. Most end so soon that they never need one.
 #[derive(Default)]
 pub(super) struct Young {
     from: Serial,
-    /// When they must be given theirs.
+    count: usize,
+    /// No later than the first of them ends.
     pub due: Option<Instant>,
 }
 
@@ -110,12 +111,16 @@ impl Book {
         let (stamp, deadline) = (self.tags.clock(), grant.deadline);
         let load = Load { record: id, owner, granted_at: now, stamp, lease, ends, until, deadline, place };
         self.loads.insert(serial, load);
-        self.young.due = Some(ends.min(now + YOUTH).or_sooner(self.young.due));
+        (self.young.count, self.young.due) = (self.young.count + 1, Some(ends.or_sooner(self.young.due)));
+        if self.young.count == MOST_YOUNG {
+            self.arm_young();
+        }
         if grant.tied {
             self.tied.insert((owner, serial));
         }
         let record = &mut self.records[id];
         record.loads += 1;
+        record.has_second_try = !record.has_second_try;
         if grant.exclusive {
             (record.lease, record.lease_until) = (Some(serial), until);
             self.leases += 1;
@@ -142,6 +147,7 @@ impl Book {
     pub fn end_load(&mut self, serial: Serial, ending: Ending, now: Instant) -> Option<RecordId> {
         let load = self.loads.remove(&serial)?;
         self.alarms.remove(&(load.ends, serial));
+        self.young.count -= usize::from(serial >= self.young.from);
         self.tied.remove(&(load.owner, serial));
         match load.owner {
             Owner::Client(client) => match self.holders.get_mut(&client) {
@@ -168,19 +174,12 @@ impl Book {
         Some(load.record)
     }
 
-    /// Gives one young load its alarm if that is due, and says whether it did.
-    #[inline]
-    pub(super) fn arm_next(&mut self, now: Instant) -> bool {
-        if self.young.due.is_none_or(|due| due > now) {
-            return false;
+    #[cold]
+    pub(super) fn arm_young(&mut self) {
+        for (&serial, load) in self.loads.range(self.young.from..) {
+            self.alarms.insert((load.ends, serial), Alarm::LeaseEnd);
         }
-        let Some((&serial, load)) = self.loads.range(self.young.from..).next() else {
-            self.young.due = None;
-            return false;
-        };
-        self.alarms.insert((load.ends, serial), Alarm::LeaseEnd);
-        self.young.from = serial + 1;
-        true
+        self.young = Young { from: self.last_serial + 1, count: 0, due: None };
     }
 
     /// A load's time is up, unless its inbox has been read since. Returns its record if it ended.

@@ -9,6 +9,7 @@
 //! - Everything that ends by time has an **alarm**. [`Book::advance`] does a bounded share of what is due,
 //!   and [`Book::catch_up`] makes one record exact whatever is left.
 
+mod agenda;
 mod backlog;
 mod copies;
 mod holds;
@@ -21,8 +22,9 @@ mod loads;
 mod records;
 mod waiters;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
+use self::agenda::Agenda;
 use self::backlog::Backlog;
 pub(crate) use self::backlog::Dismissal;
 pub use self::backlog::Scope;
@@ -40,8 +42,8 @@ pub(crate) use self::line::{Need, Party};
 use self::load_times::LoadTimes;
 pub(crate) use self::loads::Grant;
 use self::loads::{Load, Young};
+use self::records::Records;
 pub(crate) use self::records::{Lookup, Record, RecordId, Waiter};
-use self::records::{Records, WaiterId};
 use crate::request::{ClientId, InboxId, KeyRef, Limit, Owner};
 use crate::tags::Ledger;
 use crate::time::{Instant, Span};
@@ -49,13 +51,6 @@ use crate::token::Serial;
 
 /// How long a token can still fill after its lease ran out: the promised minute, and a margin.
 const GRACE: Span = Span::from_secs(61);
-/// How often waiters with no lease ahead of them are decided again. They wait for a place, and their key may
-/// have no marker to report a plain `SET` or a slot move.
-const RECHECK: Span = Span::from_millis(100);
-/// With many waiters the rechecks come less often, so that together they stay at this rate.
-const RECHECKS_PER_MS: usize = 20;
-/// The room that the list of unsettled records keeps after a peak.
-const SPARE: usize = 1024;
 
 /// Each is filed under the serial of the load, waiter, record or inbox that it is for.
 enum Alarm {
@@ -87,11 +82,8 @@ pub(crate) struct Book {
     timed_out: Vec<Waiter>,
     alarms: BTreeMap<(Instant, Serial), Alarm>,
     young: Young,
-    /// They stand apart from the alarms since they go last: on a busy server there is always one due.
-    rechecks: BTreeSet<(Instant, RecordId)>,
     backlog: Backlog,
-    /// May also name records that have been settled or dropped since.
-    unsettled: VecDeque<RecordId>,
+    agenda: Agenda,
     leases: usize,
     last_serial: Serial,
 }
@@ -110,7 +102,8 @@ impl Book {
     pub fn is_empty(&self) -> bool {
         self.records.len() + self.limits.uses().len() + self.loads.len() + self.holders.len() == 0
             && self.tied.len() + self.waiting.len() + self.alarms.len() + self.holds.len() + self.leases == 0
-            && self.rechecks.len() + self.copies.bytes() == 0
+            && self.copies.bytes() == 0
+            && self.agenda.next_due().is_none()
             && self.inboxes.is_empty()
             && self.backlog.is_empty()
     }
@@ -138,9 +131,11 @@ impl Book {
 
     /// Does up to `steps` of what is due by `now`, and says whether that was all.
     pub fn advance(&mut self, now: Instant, steps: usize) -> bool {
+        if self.young.due.is_some_and(|due| due <= now) {
+            self.arm_young();
+        }
         !(0..steps).all(|_| {
-            self.arm_next(now)
-                || self.ring_first(now)
+            self.ring_first(now)
                 || self.step_backlog(now)
                 || self.holds.step(now)
                 || self.tags.step(now)
@@ -168,13 +163,13 @@ impl Book {
     /// When [`Book::advance`] or [`Book::next_unsettled`] next has work.
     #[inline]
     pub fn next_step(&self) -> Instant {
-        if self.has_unsettled() || !self.backlog.is_empty() {
+        if !self.backlog.is_empty() {
             return Instant::PAST;
         }
         let alarm = self.alarms.first_key_value().map_or(Instant::NEVER, |(&(at, _), _)| at);
         alarm
             .or_sooner(self.young.due)
-            .or_sooner(self.rechecks.first().map(|&(at, _)| at))
+            .or_sooner(self.agenda.next_due())
             .or_sooner(self.limits.next_due())
             .or_sooner(self.holds.next_due())
             .or_sooner(self.tags.next_due())
@@ -209,49 +204,6 @@ impl Book {
             .max(record.pass_until)
     }
 
-    /// Asks for the key to be read and settled.
-    pub fn unsettle(&mut self, id: RecordId) {
-        if !std::mem::replace(&mut self.records[id].unsettled, true) {
-            self.unsettled.push_back(id);
-        }
-    }
-
-    pub fn has_unsettled(&self) -> bool {
-        !self.unsettled.is_empty()
-    }
-
-    /// The next record to settle, which stays first until it is settled. Lines move only when no other is left,
-    /// so that a waiter who takes over goes before them. They take up to `steps`. A recheck comes after both.
-    pub fn next_unsettled(&mut self, now: Instant, steps: usize) -> Option<&Record> {
-        while let Some(&id) = self.unsettled.front() {
-            if self.records.get(id).is_some_and(|record| record.unsettled) {
-                return self.records.get(id);
-            }
-            self.unsettled.pop_front();
-        }
-        self.unsettled.shrink_to(SPARE);
-        let mut admitted = Vec::new();
-        (0..steps).take_while(|_| admitted.is_empty() && self.limits.step(now, &mut admitted)).for_each(drop);
-        self.wake_admitted(&admitted);
-        let id = admitted.first().map(|&(id, _)| id).or_else(|| self.start_recheck(now))?;
-        self.records.get(id)
-    }
-
-    fn start_recheck(&mut self, now: Instant) -> Option<RecordId> {
-        self.rechecks.first().filter(|&&(at, _)| at <= now)?;
-        let (_, id) = self.rechecks.pop_first()?;
-        self.records[id].recheck = None;
-        self.unsettle(id);
-        Some(id)
-    }
-
-    fn wake_admitted(&mut self, admitted: &[WaiterId]) {
-        for &(id, arrival) in admitted {
-            self.records[id].admitted.push(arrival);
-            self.unsettle(id);
-        }
-    }
-
     /// Follows every change to a record: sets its alarm, or drops it if nothing is left.
     pub fn tidy(&mut self, id: RecordId, now: Instant) {
         let record = &mut self.records[id];
@@ -260,13 +212,7 @@ impl Book {
             record.fence = self.last_serial + 1;
             record.hold_until = None;
         }
-        let stalled = record.lease.is_none() && !record.waiters.is_empty();
-        if !stalled && let Some(at) = record.recheck.take() {
-            self.rechecks.remove(&(at, id));
-        } else if stalled && record.recheck.is_none() {
-            let pause = RECHECK.max(Span::from_millis((self.waiting.len() / RECHECKS_PER_MS) as u64));
-            self.rechecks.insert((*record.recheck.insert(now + pause), id));
-        }
+        self.agenda.plan_recheck(id, record, self.waiting.len(), now);
         let ends = [record.late_until, record.backoff_until, record.pass_until];
         let alarm = ends.into_iter().filter(|&end| end > now).chain(record.hold_until).min();
         if alarm != record.alarm {
@@ -277,7 +223,7 @@ impl Book {
                 self.alarms.insert((new, record.born), Alarm::Record(id));
             }
         }
-        if alarm.is_none() && !stalled && record.loads == 0 && !record.unsettled {
+        if alarm.is_none() && record.recheck.is_none() && record.loads == 0 && !record.unsettled {
             self.records.remove(id);
         }
     }
@@ -305,13 +251,5 @@ impl Book {
         };
         touched.into_iter().for_each(|id| self.tidy(id, now));
         true
-    }
-
-    /// Waiters with no lease ahead of them must be decided again.
-    fn wake(&mut self, id: RecordId) {
-        let record = &self.records[id];
-        if record.lease.is_none() && !record.waiters.is_empty() {
-            self.unsettle(id);
-        }
     }
 }

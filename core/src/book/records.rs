@@ -46,6 +46,9 @@ pub(crate) struct Record {
     pub lease_until: Instant,
     /// Running loads, voided ones included.
     pub loads: u32,
+    /// Whether a takeover would go to the front of a line. Each grant flips it, so that a key whose loads keep
+    /// ending unfilled can't keep a place for ever.
+    pub has_second_try: bool,
     /// The longest that a lease has lasted and left the key unfilled.
     pub longest_try: Span,
     /// Until then, a token that holds no lease can fill.
@@ -87,6 +90,11 @@ pub(crate) struct Waiter {
 impl Record {
     pub fn key(&self) -> KeyRef<'_> {
         KeyRef { db: self.db, name: &self.name }
+    }
+
+    /// Whether it has waiters and no lease ahead of them.
+    pub fn is_stalled(&self) -> bool {
+        self.lease.is_none() && !self.waiters.is_empty()
     }
 }
 

@@ -84,8 +84,8 @@ impl Cache {
     /// Does a little of what is due, and names a key that the host must now pass to [`Cache::settle`] or
     /// [`Cache::turn_away`]. If it names none, [`Cache::is_behind`] says whether to ask again.
     pub fn next_unsettled(&mut self, now: Instant) -> Option<KeyRef<'_>> {
-        // Settling is the slower half, so no more is ended while keys are left to settle.
-        if !self.book.has_unsettled() {
+        // Settling is the slower half, so no more is ended while waiters are left to decide.
+        if !self.book.has_awaited() {
             self.book.advance(now, STEPS_IN_A_TURN);
         }
         self.book.next_unsettled(now, STEPS_IN_A_TURN).map(|record| record.key())

@@ -98,9 +98,9 @@ impl Turn<'_> {
             Loaded::Value { ttl, stale, delta } => {
                 let freshness = jitter.spread(ttl, rng).min(longest);
                 let fresh_until = self.now + freshness;
-                let window = if freshness == Span::FOREVER { 0 } else { freshness.millis() / 2 };
+                let window = Span::from_millis(freshness.millis() / 2).min(Span::TEN_YEARS);
                 let delta = delta.or(took.map(|took| took.max(Span::MILLISECOND)));
-                let pace = delta.map(|delta| Pace { delta, window: Span::from_millis(window) });
+                let pace = delta.map(|delta| Pace { delta, window });
                 let gone_at = (fresh_until + stale.unwrap_or_default()).min(last_moment);
                 (freshness, Content::Value { fresh_until, gone_at, pace }, Cause::Fill)
             }

@@ -188,14 +188,8 @@ impl Cache {
         self.post.allowance = (free / 2).min(MOST_ALLOWANCE);
     }
 
-    /// The next client whose mail may go, and whether its values may go with it.
+    /// The next client whose mail may go, and whether its values may go with it. Small mail goes first.
     fn next_client(&mut self, now: Instant) -> Option<(ClientId, bool)> {
-        if let Some(&(until, client)) = self.post.held_order.first() {
-            let bytes = self.mail_size(client);
-            if until <= now || self.post.has_room(bytes, now) {
-                return Some((client, until > now));
-            }
-        }
         while let Some(client) = self.post.ready.pop_front() {
             let bytes = self.mail_size(client);
             if bytes <= LARGE || (self.post.held.is_empty() && self.post.has_room(bytes, now)) {
@@ -209,11 +203,13 @@ impl Cache {
             };
             self.post.held_order.insert((*self.post.held.entry(client).or_insert(until), client));
         }
-        if self.post.held.is_empty() {
+        let Some(&(until, client)) = self.post.held_order.first() else {
             // The next burst starts from a new survey.
             self.post.allowance = 0;
-        }
-        None
+            return None;
+        };
+        let bytes = self.mail_size(client);
+        (until <= now || self.post.has_room(bytes, now)).then_some((client, until > now))
     }
 
     fn mail_size(&mut self, client: ClientId) -> usize {

@@ -92,7 +92,7 @@ impl Turn<'_> {
             None => key,
         };
         let takes_over = !(reader.is_new || reader.is_in_line || self.is_passing())
-            && self.record().is_some_and(|record| record.loads == 0);
+            && self.record().is_some_and(|record| record.loads == 0 && record.has_second_try);
         Need {
             party,
             key,

@@ -161,6 +161,22 @@ fn large_mail_waits_for_slow_readers_but_not_for_ever() {
 }
 
 #[test]
+fn small_mail_does_not_wait_behind_large_mail() {
+    let mut host = Host::new(1);
+    let token = host.token(100, "k", "");
+    host.token(100, "other", "");
+    (0..10).for_each(|client| assert_eq!(host.try_read(client, "k", "WAIT 60s"), None));
+    assert_eq!(host.try_read(20, "other", "WAIT 4ms"), None);
+    host.setj("k", &"v".repeat(8 << 20), &format!("60 TOKEN {token}"));
+    host.pass(2);
+    for _ in 0..2 {
+        host.cache.surveyed(&[], 0);
+        host.pass(1);
+    }
+    assert!(host.answered().contains(&(20, Wait)));
+}
+
+#[test]
 fn in_a_pass_everybody_loads_and_a_failure_is_its_callers_alone() {
     let mut host = Host::new(1);
     host.setj("k", "old", "1ms STALE 1m");

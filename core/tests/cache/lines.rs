@@ -232,3 +232,55 @@ fn a_line_moves_on_a_server_too_busy_to_keep_up_with_its_rechecks() {
     host.step();
     assert_eq!(host.answered(), [(2, Miss)]);
 }
+
+#[test]
+fn a_key_whose_loads_keep_ending_unfilled_gets_one_takeover_a_turn() {
+    let mut host = Host::new(1);
+    let mut token = host.token(1, "hung", QUEUE);
+    host.queue(2, "healthy", "");
+    let mut order = Vec::new();
+    for client in 3..5 {
+        host.queue(client, "hung", "");
+        host.release("hung", &token, "");
+        let (admitted, granted) = host.admitted();
+        order.push(admitted);
+        token = granted;
+    }
+    assert_eq!(order, [3, 2]);
+}
+
+#[test]
+fn a_line_moves_before_the_markers_of_abandoned_loads_are_dropped() {
+    let mut host = Host::new(1);
+    let token = host.token(1, "first", QUEUE);
+    host.queue(2, "second", "");
+    for key in 0..500 {
+        host.token(3, &key.to_string(), "AUTORELEASE");
+    }
+    host.cache.disconnected(3, host.now);
+    host.finish("first", &token);
+    host.step();
+    assert_eq!(host.answered(), [(2, Miss)]);
+}
+
+#[test]
+fn limits_take_turns_while_the_timer_is_behind() {
+    let mut host = Host::new(1);
+    for (limit, first) in [("a", 100), ("z", 200)] {
+        let token = host.token(1, limit, &format!("LIMIT {limit} 1 QUEUE"));
+        for client in first..first + 3 {
+            let read = format!("LIMIT {limit} 1 QUEUE WAIT 60s");
+            assert_eq!(host.try_read(client, &client.to_string(), &read), None);
+        }
+        host.finish(limit, &token);
+    }
+    let mut order = Vec::new();
+    for _ in 0..4 {
+        host.now = host.now + Span::MILLISECOND;
+        host.step();
+        let (client, seen) = host.answers.pop().unwrap();
+        host.finish(&client.to_string(), &seen.unwrap().token.unwrap());
+        order.push(client);
+    }
+    assert_eq!(order, [100, 200, 101, 201]);
+}
