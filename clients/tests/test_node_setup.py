@@ -4,6 +4,7 @@ import json
 import socketserver
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -107,6 +108,7 @@ class Proxy(socketserver.StreamRequestHandler):
         while header := self.rfile.readline():
             words = [self.word() for _ in range(int(header[1:]))]
             if words[0].upper() != b"PING":
+                time.sleep(0.1)  # A client is "ready" meanwhile.
                 return
             self.wfile.write(b"+PONG\r\n")
 

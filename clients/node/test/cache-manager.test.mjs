@@ -125,6 +125,7 @@ test("clear misses nothing while reads are skipping Redis", async (t) => {
     redisTimeout: "300ms",
   };
   const { cache, client, prefix } = ours(t, { ...settings, logger: { warn() {} } });
+  await client.ping();
   await cache.set("k", 1);
   const blocked = client.blpop(`${prefix}none`, 0.6);
   assert.equal(await cache.get("k"), undefined);

@@ -43,11 +43,10 @@ test("a reply that a change has overtaken is not copied", async (t) => {
 });
 
 test("a busy copy is served when its next read fails", async (t) => {
-  const settings = { redisTimeout: "5s", timeout: "100ms" };
-  const { redis, prefix, get } = await copied(t, real, settings);
+  const { redis, prefix, get } = await copied(t, real);
   await sleep(1000);
   const blocked = redis.blpop(`${prefix}empty`, 0.5);
-  const values = await Promise.all(Array.from({ length: 200 }, () => get()));
+  const values = await Promise.all(Array.from({ length: 200 }, () => get({ timeout: "100ms" })));
   assert.deepEqual(values, Array(200).fill({ id: 1 }));
   await blocked;
 });

@@ -7,6 +7,9 @@ import { Shield } from "cacheshield";
 import { FakeShield } from "cacheshield/testing";
 import { Redis } from "ioredis";
 
+/** So that a stalled machine doesn't pass for an outage. */
+const PATIENT = { redisTimeout: "20s" };
+
 /** Settings that record a shield's events and log. */
 function recorded() {
   const [events, logged] = [[], []];
@@ -21,7 +24,7 @@ export function real(t, settings = {}) {
   const { hooks, ...records } = recorded();
   const redis = new Redis(url);
   const prefix = `${randomUUID()}:`;
-  const shield = new Shield(redis, { ttl: "1m", prefix, ...hooks, ...settings });
+  const shield = new Shield(redis, { ttl: "1m", prefix, ...PATIENT, ...hooks, ...settings });
   t.after(() => shield.close().finally(() => redis.disconnect()));
   return { shield, redis, prefix, ...records };
 }
@@ -57,7 +60,7 @@ export async function eventually(condition) {
 /** Settings for a cache on the server, under a prefix of its own. */
 export function cacheSettings(settings = {}) {
   const client = settings.client ?? new Redis(process.env.CACHESHIELD_URL);
-  return { client, prefix: `${randomUUID()}:`, ...recorded().hooks, ...settings };
+  return { client, prefix: `${randomUUID()}:`, ...PATIENT, ...recorded().hooks, ...settings };
 }
 
 /** A client that is closed, so that every command finds Redis down. */

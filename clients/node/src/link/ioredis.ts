@@ -111,7 +111,8 @@ function single(client: Redis, call: Call) {
   const open = async (_: Arg, signal: AbortSignal) => wireLike(client, call, signal);
   return {
     primary: undefined,
-    isConnected: () => client.status === "ready",
+    // With no handshake to make, it is also ready on a connection that has never answered.
+    isConnected: () => client.status === "ready" && !!client.stream?.bytesRead,
     send: (_, command) => call(client, command),
     open,
     rehearse: open,
