@@ -19,12 +19,11 @@ pub(crate) type RecordId = usize;
 /// A waiter's key, and its arrival.
 pub(crate) type WaiterId = (RecordId, Serial);
 
-/// Each table grows by itself, so that no resize moves more than a small part of a large book. With many
-/// more, a small book no longer stays in the processor's cache.
-const SHARDS: usize = 16;
+/// Each table grows by itself, so that no resize moves more than a small part of a large book.
+const SHARDS: usize = 64;
 const INDEX_BITS: u32 = usize::BITS - SHARDS.ilog2() - 1;
 /// A shard keeps this much room, so that ordinary traffic doesn't resize it.
-const SPARE: usize = 64;
+const SPARE: usize = 16;
 const SPARE_BOXES: usize = 128;
 
 /// One key's page in the book. Its size doesn't depend on how many grants it has seen.
