@@ -35,6 +35,7 @@ pub enum Expect {
     Token,
     /// An array that isn't empty.
     Fields,
+    Empty,
     /// An array of these, one for each key of the batch.
     Each(&'static Expect),
 }
@@ -48,6 +49,7 @@ impl Expect {
             (Self::Positive, Value::Int(number)) => *number > 0,
             (Self::Token, _) => text(reply).is_some(),
             (Self::Fields, Value::Array(fields)) => !fields.is_empty(),
+            (Self::Empty, Value::Array(items)) => items.is_empty(),
             (Self::Each(each), Value::Array(replies)) => {
                 replies.len() == width && replies.iter().all(|reply| each.matches(reply, value, 1))
             }

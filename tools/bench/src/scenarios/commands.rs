@@ -8,10 +8,10 @@ use crate::job::Expect::{self, Bit, Each, Fields, Grant, Int, Positive, Read};
 use crate::job::{Driver, Job, step, unused_ids};
 use crate::report::{bytes, count};
 use crate::stats::{Series, interleave};
-use crate::wire::Wire;
 
-/// The ending of the internal commands that replicas and the AOF get.
-const NOT_FOR_CLIENTS: &str = ".APPLY";
+/// The internal commands that replicas and the AOF get, and one that blocks and has a scenario of its own.
+const LEFT_OUT: [&str; 4] = ["CACHE.APPLY", "CACHE.APPLYTAGS", "CACHE.BF.APPLY", "CACHE.INBOX"];
+const LIST: &str = "COMMAND LIST FILTERBY MODULE cacheshield";
 
 /// The commands that carry a value, which run at every size.
 fn with_values() -> Vec<Job> {
@@ -58,6 +58,12 @@ fn others() -> Vec<Job> {
         on_entry("`CACHE.INVALIDATE`", "CACHE.INVALIDATE $key", Int(1)),
         on_entry("`CACHE.INVALIDATE STALE`", "CACHE.INVALIDATE $key STALE 10s", Int(1)),
         on_entry("`CACHE.INVALIDATE HOLD`", "CACHE.INVALIDATE $key HOLD 10s", Int(1)),
+        one("`CACHE.INVALIDATETAGS`, one tag", "CACHE.INVALIDATETAGS 1 $key", Fields),
+        on_entry("`CACHE.EXPIRE`", "CACHE.EXPIRE $key 2h", Int(1)),
+        one("`CACHE.INCRBY`", "CACHE.INCRBY $key 1", Int(2))
+            .before([step("CACHE.SETJ $key 1 1h STALE 1m", Positive)]),
+        one("`CACHE.WITHDRAW`, no such ticket", "CACHE.WITHDRAW $key 1", Int(0)),
+        one("`CACHE.LOADS`, none", "CACHE.LOADS FAILED", Expect::Empty),
         on_entry("`CACHE.INFO`", "CACHE.INFO $key", Fields),
         one("`CACHE.RESETSTAT`", "CACHE.RESETSTAT", Expect::Ok),
         Job::new("`CACHE.BF.RESERVE`", [reserve.clone()]),
@@ -69,7 +75,8 @@ fn others() -> Vec<Job> {
         on_filter("`CACHE.BF.CARD`", "CACHE.BF.CARD $key", Int(0)),
         on_filter("`CACHE.BF.INFO`", "CACHE.BF.INFO $key", Fields),
         Job::new("`CACHE.BF.BEGIN`", [begin.clone()]),
-        one("`CACHE.BF.COMMIT`", "CACHE.BF.COMMIT $key $token", Int(1)).before([begin]),
+        one("`CACHE.BF.COMMIT`", "CACHE.BF.COMMIT $key $token", Int(1)).before([begin.clone()]),
+        one("`CACHE.BF.ABORT`", "CACHE.BF.ABORT $key $token", Int(1)).before([begin]),
         on_filter("`CACHE.BF.TRUST`", "CACHE.BF.TRUST $key", Int(1)),
         one("`CACHE.BF.CHECK`, one item", "CACHE.BF.CHECK guard $key", Each(&Bit)),
     ]
@@ -87,7 +94,7 @@ pub fn run(run: &mut Run) -> Result<()> {
         let valued = jobs.len();
         if data.size == USUAL_SIZE {
             jobs.extend(others());
-            check_coverage(&mut driver.wire, &jobs)?;
+            check_coverage(driver.wire.call(LIST)?, &jobs)?;
         }
         let jobs: Vec<Job> = jobs.into_iter().map(Job::cleaned).collect();
 
@@ -115,14 +122,24 @@ fn place(data: Data, server: &str, pipelined: bool) -> (String, String) {
 }
 
 /// A command that the module gains must get a row here.
-fn check_coverage(wire: &mut Wire, jobs: &[Job]) -> Result<()> {
-    let commands: Vec<String> = wire.call("COMMAND LIST FILTERBY MODULE cacheshield")?;
-    for command in
-        commands.iter().map(|name| name.to_uppercase()).filter(|name| !name.ends_with(NOT_FOR_CLIENTS))
+fn check_coverage(commands: Vec<String>, jobs: &[Job]) -> Result<()> {
+    for command in commands.iter().map(|name| name.to_uppercase()).filter(|name| !LEFT_OUT.contains(&&**name))
     {
         if !jobs.iter().any(|job| job.name.split(['`', ' ']).any(|word| word == command)) {
             bail!("{command} has no benchmark");
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_a_row() {
+        let commands: Vec<String> = rig::Server::start().connect().get(LIST);
+        assert!(check_coverage(commands.clone(), &with_values()).is_err());
+        check_coverage(commands, &[with_values(), others()].concat()).unwrap();
+    }
 }
