@@ -27,6 +27,7 @@ from django.utils.decorators import method_decorator
 from django.utils.functional import SimpleLazyObject
 from django.views.decorators.cache import cache_control, never_cache
 from django.views.decorators.cache import cache_page as djangos_cache_page
+from django.views.decorators.http import conditional_page
 from django.views.decorators.vary import vary_on_cookie, vary_on_headers
 from django.views.generic import View
 from django_site import cache, together
@@ -236,6 +237,19 @@ def test_djangos_own_cache_can_store_a_hit(cache):
     assert text(name="a") == "a"
     route(djangos_cache_page(60, cache="old")(view))
     assert text(name="b") == text(name="c") == "a"
+
+
+def test_djangos_own_cache_stores_no_hit_of_another_users(cache):
+    route(djangos_cache_page(60, cache="old")(greeting("plain", vary_on_headers("X-Key"), "x-key")))
+    assert [text(x_key=who) for who in "abab"] == ["a0", "b1", "a0", "b1"]
+
+
+@pytest.mark.parametrize("style", ["plain", "async", "class"])
+def test_a_decorator_made_from_middleware_can_replace_a_hit(cache, style):
+    route(greeting(style, conditional_page, "cookie"))
+    first = Client().get("/1")
+    assert Client().get("/1", headers={"if-none-match": first["ETag"]}).status_code == 304
+    assert text() == first.text
 
 
 def test_a_logged_in_users_page_is_stored_below_private(cache):

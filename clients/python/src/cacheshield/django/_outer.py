@@ -22,11 +22,27 @@ _names: dict[object, frozenset[str]] = {}
 
 
 class Hit(SimpleTemplateResponse):
-    rendering_attrs = [*SimpleTemplateResponse.rendering_attrs, "check"]  # noqa: RUF012
+    rendering_attrs = [*SimpleTemplateResponse.rendering_attrs, "check", "later"]  # noqa: RUF012
     check: Callable[["Hit"], Any] | None = None
+    later: list[Callable[[Any], Any]] | None = None
+    """The callbacks that wait for `render`. Run sooner, they could not replace the response."""
+
+    def add_post_render_callback(self, callback: Callable[[Any], Any]) -> None:
+        if self.later is None:
+            super().add_post_render_callback(callback)
+        else:
+            self.later.append(callback)
 
     def render(self) -> Any:
-        return self.check(self) if self.check else self
+        waiting, self.later = self.later or [], None
+        response = self
+        # A callback may add a header, and the next may store the page.
+        while (checked := self.check(self) if self.check else self) is self:
+            if not waiting:
+                return response
+            if (replacement := waiting.pop(0)(response)) is not None:
+                response = replacement
+        return checked
 
 
 class Outer:
@@ -43,7 +59,7 @@ class Outer:
         if self._match is None:
             return HttpResponse(content, headers=headers)
         hit = Hit("", {}, headers=headers)
-        hit.content = content
+        hit.content, hit.later = content, []
         hit.check = partial(self._check, self.names | listed(hit, "Vary") | {""}, logged_in)
         return hit
 
