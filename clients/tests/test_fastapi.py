@@ -171,9 +171,13 @@ async def test_a_route_keeps_the_response_class_of_each_inclusion(site):
 
     site.app.include_router(router, prefix="/html", default_response_class=HTMLResponse)
     site.app.include_router(router, prefix="/text", default_response_class=PlainTextResponse)
+    mounted = APIRouter()
+    mounted.include_router(router, prefix="/in", default_response_class=HTMLResponse)
+    site.app.mount("/mounted", mounted)
     for path, kind, text in [
         ("/html/x", "text/html", "<p>1"),
         ("/text/x", "text/plain", "<p>2"),
+        ("/mounted/in/x", "text/html", "<p>3"),
     ] * 2:
         got = await site.get(path)
         assert (got.headers["content-type"].split(";")[0], got.text) == (kind, text)

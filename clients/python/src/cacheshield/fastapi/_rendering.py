@@ -1,11 +1,11 @@
 """Has FastAPI make the response for a result, through a route that only returns that result."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute, iter_route_contexts
-from starlette.routing import Match
+from starlette.routing import BaseRoute, Host, Match, Mount
 
 _OUTCOME = "cacheshield.outcome"
 _OPTIONS = (
@@ -52,7 +52,14 @@ async def _areturn(request: Request, response: Response) -> Any:
 def _route(request: Request) -> Any:
     """The route with what it inherits from the routers that include it, such as its class."""
     scope = request.scope
-    for each in iter_route_contexts(request.app.routes):
+    for each in _contexts(request.app.routes):
         if each.route is scope["route"] and each.matches(scope)[0] is not Match.NONE:
             return each
-    return scope["route"]  # Its router is mounted, and so inherits nothing.
+    return scope["route"]  # Middleware around its mounted router hides that router's routes.
+
+
+def _contexts(routes: Sequence[BaseRoute]) -> Iterator[Any]:
+    for each in iter_route_contexts(routes):
+        yield each
+        if isinstance(each.route, Mount | Host):
+            yield from _contexts(each.route.routes)
