@@ -2,14 +2,11 @@ package cacheshield;
 
 import java.time.Duration;
 import java.util.List;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /** A value that is ready to be stored, with what its policy says about it. */
 final class Entry<V> {
-  private static final AtomicBoolean WARNED = new AtomicBoolean();
-
   /** The value as a hit would give it. */
   final @Nullable V value;
 
@@ -21,13 +18,13 @@ final class Entry<V> {
   private final @Nullable Duration ttl;
   private final Policy<V> policy;
 
-  Entry(Key key, @Nullable V loaded, Policy<V> policy) {
+  Entry(Key key, @Nullable V loaded, Policy<V> policy, Settings settings) {
     this.policy = policy;
     if (loaded == null) {
       value = null;
       bytes = null;
       ttl = policy.nullTtl;
-      List<String> found = tagsOfNull(key);
+      List<String> found = tagsOfNull(key, settings);
       tags = found == null ? List.of() : found;
       isStorable = found != null && storesNull();
       return;
@@ -70,11 +67,11 @@ final class Entry<V> {
   }
 
   /** Null if they are unknown: no invalidation could end an entry that was stored without them. */
-  private @Nullable List<String> tagsOfNull(Key key) {
+  private @Nullable List<String> tagsOfNull(Key key, Settings settings) {
     try {
       return Policy.checkTags(policy.tags.apply(key.name, null));
     } catch (RuntimeException e) {
-      if (!WARNED.getAndSet(true)) {
+      if (!settings.warnedOfNullTags().getAndSet(true)) {
         Settings.warn(
             "The tags function failed on null for "
                 + key

@@ -42,7 +42,7 @@ final class Loading<V> {
                   .collect(Collectors.partitioningBy(ticket -> rejected.contains(ticket.key)));
           Map<Key, Entry<V>> absent = new HashMap<>();
           for (Key key : rejected) {
-            absent.put(key, new Entry<>(key, null, policy));
+            absent.put(key, new Entry<>(key, null, policy, engine.settings));
             call.report(Event.Type.NULL, key, null);
           }
           fill(
@@ -173,7 +173,8 @@ final class Loading<V> {
       }
       Map<String, ? extends V> values =
           error == null ? call.source.values(names, result) : Map.of();
-      keys.forEach(key -> entries.put(key, new Entry<>(key, values.get(key.name), policy)));
+      keys.forEach(
+          key -> entries.put(key, new Entry<>(key, values.get(key.name), policy, engine.settings)));
       return null;
     } catch (Throwable e) {
       return e;

@@ -7,6 +7,7 @@ import java.nio.charset.Charset;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
@@ -24,7 +25,8 @@ record Settings(
     int backgroundLoads,
     int pendingInvalidations,
     UnaryOperator<Runnable> taskDecorator,
-    @Nullable Consumer<Event> listener) {
+    @Nullable Consumer<Event> listener,
+    AtomicBoolean warnedOfNullTags) {
   static final System.Logger LOG = System.getLogger("cacheshield");
 
   Key key(String name) {

@@ -13,6 +13,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -294,7 +295,8 @@ public final class Shield implements AutoCloseable {
                   backgroundLoads,
                   pendingInvalidations,
                   taskDecorator,
-                  listener)));
+                  listener,
+                  new AtomicBoolean())));
     }
   }
 }

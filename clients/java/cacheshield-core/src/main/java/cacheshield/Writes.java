@@ -26,7 +26,7 @@ final class Writes {
     if (value != null) {
       policy.requireTtl();
     }
-    return put(key, new Entry<>(key, value, policy));
+    return put(key, new Entry<>(key, value, policy, settings));
   }
 
   CompletableFuture<Void> put(Key key, Entry<?> entry) {
@@ -42,7 +42,7 @@ final class Writes {
   <V> CompletableFuture<Boolean> putIfAbsent(String name, V value, Policy<V> policy) {
     Key key = settings.key(name);
     policy.requireTtl();
-    var entry = new Entry<>(key, Check.given("value", value), policy);
+    var entry = new Entry<>(key, Check.given("value", value), policy, settings);
     return entry.fits(settings)
         ? stored(servers.send(key, entry.command(key, settings).add("NX")))
         : completedFuture(false);
