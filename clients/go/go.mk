@@ -20,7 +20,7 @@ go-worker: go-toolchain
 	go build -C clients/go -o '$(GO_OUT)/worker' ./internal/worker
 
 lint-go: $(STATICCHECK) ## Run gofmt, go vet and staticcheck on the Go package
-	@test -z "$$(gofmt -l clients/go | tee /dev/stderr)"
+	@test -z "$$(gofmt -l clients/go | tee -a /dev/stderr)"
 	for module in $(GO_MODULES); do (cd $$module; go vet ./...; '$(STATICCHECK)' ./...); done
 
 test-go: build venv go-worker ## Test the Go package (SERVER=system, ARGS for pytest)
