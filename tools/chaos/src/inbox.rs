@@ -121,8 +121,12 @@ impl<'a> Inboxes<'a> {
     /// Closes the inbox's connection, as the death of its process would.
     pub fn kill(&mut self, node: Node) {
         if let Some(inbox) = self.open.remove(&node) {
-            // If this fails, the thread hangs up at its next reply.
-            let _ = self.router.exchange(node, format!("CLIENT KILL {}", inbox.connection));
+            // A fault may have cut the router's connection. An inbox that lived on would take the next call's
+            // leases with it when its thread hangs up.
+            let kill = format!("CLIENT KILL {}", inbox.connection);
+            if self.router.exchange(node, &kill).is_err() && self.router.exchange(node, &kill).is_ok() {
+                self.world.history().count("inboxes killed at the second try");
+            }
         }
     }
 
