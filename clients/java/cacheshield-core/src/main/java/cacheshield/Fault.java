@@ -68,6 +68,14 @@ enum Fault {
     return String.valueOf(error.getMessage()).contains(text);
   }
 
+  /** Now and then Lettuce reports a refused handshake, such as a wrong password, as only that. */
+  static boolean hidesItsCause(@Nullable Throwable error) {
+    return error != null
+        && (says(error, "RedisHandshakeHandler not registered")
+            || says(error, "Connection closed prematurely")
+            || hidesItsCause(error.getCause()));
+  }
+
   /** Lettuce reports a wrong setting, such as a password, deep inside its failure to connect. */
   private static @Nullable Throwable wrongSetting(@Nullable Throwable error) {
     if (error == null || WRONG_SETTINGS.stream().anyMatch(text -> says(error, text))) {

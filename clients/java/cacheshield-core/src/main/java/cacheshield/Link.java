@@ -22,6 +22,8 @@ final class Link {
   /** A JVM's first connection loads Netty and Lettuce, which can take seconds on a busy machine. */
   private static final long COLD_PATIENCE = TimeUnit.SECONDS.toNanos(15);
 
+  private static final int HANDSHAKES = 4;
+
   private static final AtomicBoolean WARM = new AtomicBoolean();
 
   private final Supplier<Wire> connector;
@@ -153,11 +155,22 @@ final class Link {
 
   private Wire open() {
     try {
-      var connection = connector.get();
+      var connection = handshake(HANDSHAKES);
       lastReply = System.nanoTime();
       return connection;
     } finally {
       WARM.set(true);
+    }
+  }
+
+  private Wire handshake(int tries) {
+    try {
+      return connector.get();
+    } catch (RuntimeException e) {
+      if (tries > 1 && Fault.hidesItsCause(e)) {
+        return handshake(tries - 1);
+      }
+      throw e;
     }
   }
 
