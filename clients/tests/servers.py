@@ -311,7 +311,7 @@ class Cluster(Standalone):
     def __init__(self, *, module: bool = True) -> None:
         self.servers = [Server(self._CONFIG, module=module) for _ in range(3)]
         self._owners: list[Server] = []
-        self._homes: dict[int, Server] = {}
+        self._has_moved = False
         for at, server in enumerate(self.servers):
             first, end = len(self._owners), 16384 * (at + 1) // 3
             self._owners += [server] * (end - first)
@@ -337,22 +337,15 @@ class Cluster(Standalone):
         eventually("it knows the slots", lambda: "state:ok" in new("CLUSTER", "INFO"))
         return new
 
+    def renew(self) -> Self:
+        assert not self._has_moved, "a scenario that moves a slot must be marked own_servers"
+        return super().renew()
+
     def move(self, key: str) -> None:
         """Moves the key's slot to another shard."""
         slot, source = key_slot(key.encode()), self.owner(key)
-        self._homes.setdefault(slot, source)
-        self._move_slot(slot, next(server for server in self.servers if server is not source))
-
-    def reset(self) -> None:
-        """Moved slots go back, so that no scenario depends on which ones ran before it."""
-        while self._homes:
-            slot, home = self._homes.popitem()
-            if home is not self._owners[slot]:
-                self._move_slot(slot, home)
-        super().reset()
-
-    def _move_slot(self, slot: int, target: Server) -> None:
-        source = self._owners[slot]
+        target = next(server for server in self.servers if server is not source)
+        self._has_moved = True
         source_id, target_id = source("CLUSTER", "MYID"), target("CLUSTER", "MYID")
         target("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
         source("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
@@ -361,6 +354,16 @@ class Cluster(Standalone):
         for server in sorted(self.servers, key=lambda server: server is not target):
             server("CLUSTER", "SETSLOT", slot, "NODE", target_id)
         self._owners[slot] = target
+        eventually("the nodes agree on the move", self._agrees)
+
+    def _agrees(self) -> bool:
+        """A node that takes a slot before it knows the latest epoch can lose it to old gossip."""
+        views = set()
+        for server in self.servers:
+            epoch = re.search(r"current_epoch:(\d+)", server("CLUSTER", "INFO"))[1]
+            ranges = sorted((run[0], run[1], run[2][1]) for run in server("CLUSTER", "SLOTS"))
+            views.add((epoch, *ranges))
+        return len(views) == 1
 
 
 class Sentinel(Standalone):

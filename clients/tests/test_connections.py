@@ -95,6 +95,7 @@ def test_a_flush_promotes_one_waiter(app: App, redis: Standalone) -> None:
 
 
 @pytest.mark.only("cluster")
+@pytest.mark.own_servers
 def test_waiters_follow_a_slot_move(app: App, redis: Cluster) -> None:
     _waiters_load_once_after(app, redis, lambda: redis.move("k"))
     assert redis("CACHE.GET", "k")[1] == '"v"'

@@ -36,6 +36,7 @@ def test_a_new_id_passes_once_it_is_added_and_its_key_invalidated(app: App) -> N
 
 
 @pytest.mark.only("cluster")
+@pytest.mark.own_servers
 def test_an_add_finds_its_shard_on_a_new_client_and_after_a_slot_move(
     start: Start, redis: Cluster
 ) -> None:

@@ -103,15 +103,21 @@ impl Cluster {
     }
 
     /// Waits until the running nodes are all healthy, and agree on a running primary for every slot.
+    /// They must agree on the epoch too: a node that takes a slot without knowing it can lose the slot to
+    /// old gossip, and two nodes then redirect to each other for good.
     pub fn await_stable(&self) {
         eventually("the cluster is stable", || {
             let owners = |node: &Server| -> Vec<_> {
                 slot_map(node).into_iter().map(|(first, last, ports)| (first, last, ports[0])).collect()
             };
+            let info = |node: &Server| Info::parse(&node.connect().text("CLUSTER INFO"));
             let agreed = owners(self.any_node());
+            let epoch: u64 = info(self.any_node()).field("cluster_current_epoch");
             agreed.iter().all(|(_, _, port)| self.nodes[self.node_at(*port)].is_running())
                 && self.running().all(|node| {
-                    Info::parse(&node.connect().text("CLUSTER INFO")).has("cluster_state", "ok")
+                    let info = info(node);
+                    info.has("cluster_state", "ok")
+                        && info.field::<u64>("cluster_current_epoch") == epoch
                         && owners(node) == agreed
                         && !sees_a_replica_with_slots(node)
                 })
