@@ -46,6 +46,7 @@ type entry struct {
 	inbox     *inbox // The inbox that the last read named.
 	ticket    int64
 	askAgain  time.Time
+	wasBusy   bool // The last reply was busy. The state forgets that when the key is asked for again.
 	waited    bool
 	discarded bool
 }

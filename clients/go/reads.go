@@ -78,7 +78,7 @@ func isUnread(e *entry) bool { return e.state == unread }
 
 func (c *call) readOnce(entries []*entry) error {
 	if ended(c.ctx) != nil {
-		return gaveUp(c.ctx, entries[0].key, entries[0].state == busy)
+		return gaveUp(c.ctx, entries[0].key, entries[0].wasBusy)
 	}
 	entries = c.readable(c.ctx, entries)
 	size := keysPerRead
@@ -109,6 +109,9 @@ func (c *call) readOnce(entries []*entry) error {
 		c.s.isHitting.Store(isHit)
 	}
 	withdrawTickets(lost)
+	if refused != nil && entries[0].wasBusy && errors.Is(refused, ended(c.ctx)) {
+		return gaveUp(c.ctx, entries[0].key, true)
+	}
 	if refused != nil {
 		return refused
 	}
@@ -126,7 +129,9 @@ func (c *call) readable(ctx context.Context, entries []*entry) []*entry {
 }
 
 func (c *call) accept(e *entry, raw any) (err error) {
-	e.reply, err = parseReply(e.key, raw)
+	if e.reply, err = parseReply(e.key, raw); err == nil {
+		e.wasBusy = e.state == busy
+	}
 	if e.state != queued && e.inbox != nil {
 		e.inbox.forget(e.ticket)
 	}

@@ -228,7 +228,7 @@ func (c *call) expire(e *entry) error {
 			}
 		}
 	}
-	return gaveUp(c.ctx, e.key, e.state == busy)
+	return gaveUp(c.ctx, e.key, e.wasBusy)
 }
 
 // abandon leaves no ticket and no lease behind.

@@ -160,6 +160,19 @@ def test_with_no_inbox_callers_follow_the_hints(
     assert (redis.calls("CACHE.INBOX"), app.events["redis_error"]) == (0, 0)
 
 
+@pytest.mark.only("go", "java")
+def test_a_deadline_that_cuts_a_poll_short_still_blames_the_limit(
+    start: Start, redis: Standalone, limit: dict[str, Any]
+) -> None:
+    """Python and Node let such a poll finish."""
+    app = start(wait_connections=0, limit=limit)
+    redis.hold("k", "LIMIT", limit["name"], 1)
+    call = app.get("hurried", timeout="3s")
+    app.await_event("wait")
+    with redis.owner("hurried").frozen():
+        assert call.error == "LimitFullError"
+
+
 def test_with_no_inbox_a_killed_process_still_frees_its_leases(start: Start) -> None:
     doomed = start(process=1, wait_connections=0)
     doomed.get("k", lease="5m", timeout="1h")

@@ -97,7 +97,7 @@ final class Reading<V> implements Ticket.Owner {
   }
 
   private void read(List<Key> keys) {
-    call.phase = Call.Phase.READ;
+    call.phase = isBusy ? Call.Phase.PLACE : Call.Phase.READ;
     boolean locks = place == null && !engine.settings.bridge();
     var guard =
         filter == null ? null : new Reads.Guard(filter, Filters.itemOf(keys.get(0), policy));
