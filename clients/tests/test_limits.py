@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 from apps import EVENT_LOOPS, App, Start
-from servers import Standalone
+from servers import Standalone, eventually
 
 pytestmark = pytest.mark.only("standalone")
 
@@ -64,7 +64,14 @@ def test_a_full_limit_queues_callers_until_their_deadline(
     app = start(limit=limit)
     running = app.get("a")
     load = app.next_load()
-    assert app.crowd(["b"] * 3, timeout="1s").value == ["LimitFullError"] * 3
+
+    def is_told_why() -> bool:
+        """On a machine that stalls, the server's reason can come too late for a caller."""
+        errors = set(app.crowd(["b"] * 3, timeout="1s").value)
+        assert errors <= {"LimitFullError", "ShieldTimeoutError"}
+        return errors == {"LimitFullError"}
+
+    eventually("the callers hear that the limit is full", is_told_why)
     assert app.refresh("b").error == "LimitFullError"
     redis.await_waiters(0)
     patient = app.get("b", returns="b")

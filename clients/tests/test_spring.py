@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from servers import HOST, KINDS, ROOT, Server, Standalone
+from servers import HOST, KINDS, ROOT, Server, Standalone, eventually
 
 PAGE = (ROOT / "docs/spring.md").read_text()
 JAVA = ROOT / "clients/java"
@@ -75,7 +75,11 @@ def test_the_pages_example(redis: Standalone, tmp_path: Path, driver: str) -> No
     token = redis.hold("products::7")
     with ThreadPoolExecutor() as pool:
         shops = [pool.submit(run, tmp_path, *command, "shop.Shop") for _ in range(2)]
-        redis.await_waiters(2)
+        eventually(
+            "both applications wait, or one has ended",
+            lambda: redis.stat("waiters") == 2 or any(shop.done() for shop in shops),
+            patience=55,
+        )
         redis("CACHE.RELEASE", "products::7", token)
         output = "".join(shop.result() for shop in shops).splitlines()
     assert (output.count("Loading product 7"), output.count("Lamp")) == (1, 2)

@@ -47,6 +47,10 @@ class Flusher:
             while not self._is_connected() and not crowd.wait(0.05):
                 pass
             crowd.wait(random.uniform(0, 1))
+            # Chance alone could leave a case unmet in a short run.
+            while not all(crowd.seen[case] for case in CASES) and not self._is_stalled():
+                if crowd.wait(0.01):
+                    break
         crowd.note("flusher killed")
         # PostgreSQL finishes a dead client's statement, unless it is told to end the session.
         self._rolls_back = not self._rolls_back
@@ -60,6 +64,9 @@ class Flusher:
 
     def _is_connected(self) -> bool:
         return self._database.execute(f"SELECT {_SESSIONS}").rowcount > 0
+
+    def _is_stalled(self) -> bool:
+        return self._database.execute(f"SELECT {_SESSIONS} AND wait_event = 'PgSleep'").rowcount > 0
 
     def _last_taken(self) -> list[str]:
         """The newest view that a flusher took and didn't acknowledge, if there is one."""

@@ -99,6 +99,10 @@ final class App {
 
   /** Connects, where a server allows it, so that a scenario begins as the other drivers' do. */
   void warmUp() {
+    if (client instanceof RedisClusterClient cluster) {
+      // Or else a scenario's short timeout would have to cover the client's discovery of the nodes.
+      cluster.connect().close();
+    }
     try {
       shield.verify();
     } catch (cacheshield.ModuleMissingException expected) {
