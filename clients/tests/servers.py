@@ -389,12 +389,13 @@ class Sentinel(Standalone):
         (old,) = self.primaries()
 
         def done() -> bool:
-            if self.primaries() != [old]:
-                return True
-            # Sentinel refuses while one is under way, and gives one up if its news is too old.
-            with suppress(redis.ResponseError):
-                self.servers[0]("SENTINEL", "FAILOVER", SERVICE)
-            return False
+            # Sentinel gives one up if its news is too old. One reply must show that it has, or a
+            # second failover could undo a first that has just ended.
+            seen = self.servers[0].client.sentinel_masters()[SERVICE]
+            if seen["port"] == old.port and "failover" not in seen["flags"]:
+                with suppress(redis.ResponseError):
+                    self.servers[0]("SENTINEL", "FAILOVER", SERVICE)
+            return self.primaries() != [old]
 
         eventually("Sentinel fails over", done)
         old.stop()

@@ -143,7 +143,8 @@ fn the_default_cap_is_512_mb_and_indexes_work_past_2_to_the_32_bits() {
 
 #[test]
 fn a_failed_allocation_is_an_error() {
-    let server = Server::start();
+    // Each of jemalloc's threads reserves more address space than the limit below leaves.
+    let server = Server::builder().config("jemalloc-bg-thread no").start();
     let mut conn = server.connect();
     conn.build("f");
     let status = std::fs::read_to_string(format!("/proc/{}/statm", server.pid())).unwrap();

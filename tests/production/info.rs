@@ -21,7 +21,7 @@ fn limit_lines(conn: &mut Conn) -> Vec<String> {
 
 #[test]
 fn each_command_moves_its_own_figures() {
-    let server = Server::builder().config("cacheshield.lease 10m").start();
+    let server = Server::builder().config("cacheshield.lease 10m\ncacheshield.slow-load 1h").start();
     let mut conn = server.connect();
     build_filter(&mut conn, "ids");
     let mut token = String::new();

@@ -30,7 +30,9 @@ fn invalidations(conn: &mut Conn) -> Vec<String> {
 
 #[test]
 fn a_read_without_a_token_writes_nothing() {
-    let server = Server::builder().config("appendonly yes\nrepl-ping-replica-period 3600").start();
+    // During a background fsync the server holds writes back, and the file would grow later.
+    let server =
+        Server::builder().config("appendonly yes\nappendfsync no\nrepl-ping-replica-period 3600").start();
     let _replica = server.replica();
     let mut conn = server.connect();
     let keys = store_every_kind(&mut conn);

@@ -62,13 +62,14 @@ impl Sentinel {
     pub fn failover(&self) -> u16 {
         let old_port = self.primary_port();
         let mut conn = self.server.connect();
-        // Sentinel refuses while one is under way, and gives one up if its news of the replica is too old.
+        // Sentinel gives one up if its news of the replica is too old. One reply must show that it has,
+        // or a second failover could undo a first that has just ended.
         eventually("Sentinel fails over", || {
-            let done = self.primary_port() != old_port;
-            if !done {
+            let seen = conn.call(("SENTINEL MASTER", Self::SERVICE)).fields();
+            if seen["port"].text() == old_port.to_string() && !seen["flags"].text().contains("failover") {
                 conn.raw(("SENTINEL FAILOVER", Self::SERVICE));
             }
-            done
+            self.primary_port() != old_port
         });
         self.primary_port()
     }
