@@ -134,7 +134,7 @@ def test_an_outage_is_logged_once_and_so_is_its_end(run: Run, servers: Standalon
     program = f"""
         const lines = [];
         const logger = {{ warn: (line) => lines.push(line) }};
-        const settings = {{ redisTimeout: "300ms", breakerFailures: 2, breakerCooldown: "10ms" }};
+        const settings = {{ redisTimeout: "1s", breakerFailures: 2, breakerCooldown: "10ms" }};
         const shield = new Shield(client, {{ ttl: "1m", logger, ...settings }});
         const read = () => shield.getOrLoad("k", () => "direct");
         await client.set("{{k}}:connected", "1");

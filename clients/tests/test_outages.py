@@ -148,7 +148,7 @@ def test_a_waiter_past_its_deadline_does_not_try_a_hung_server_again(
     app = hasty(client={}, breaker_failures=2).warm()
     redis.hold("k")
     call = app.get("k", timeout="2s")
-    redis.await_waiters(1)
+    app.await_event("wait")
     with redis.owner("k").frozen():
         assert call.error == "ShieldTimeoutError"
     assert app.loads == []

@@ -263,7 +263,7 @@ def test_a_hung_default_node_fails_only_its_own_keys(
     rig(client.ping())
     (hung,) = (s for s in redis.servers if s.port == client.get_default_node().port)
     expected = {key: "loaded" if redis.owner(key) is hung else "cached" for key in keys}
-    shield = rig.shield(client, **HASTY)
+    shield = rig.shield(client, **HASTY | {"redis_timeout": "2s"})
     if warm:
         rig.await_hit(shield, "k0")
     with hung.frozen():

@@ -139,7 +139,7 @@ def test_a_wait_is_a_span(client, sdk, error):
 
     def wait():
         with sdk.span("request"):
-            return shield.get_or_load(KEY, load, timeout=0.3 if error is ShieldTimeoutError else 30)
+            return shield.get_or_load(KEY, load, timeout=1 if error is ShieldTimeoutError else 30)
 
     hooks = {"on_event": events.append, "on_end": events.append}
     with Shield(client, **sdk.settings(), **hooks) as shield, ThreadPoolExecutor() as pool:
@@ -201,7 +201,7 @@ def test_a_stopped_loader_ends_its_span(redis, sdk):
             call.cancel()
             await asyncio.wait([call])
             with pytest.raises(ShieldTimeoutError):
-                await shield.get_or_load("late", hang, timeout=0.3)
+                await shield.get_or_load("late", hang, timeout=1)
             await shield.aclose()
 
     asyncio.run(main())

@@ -162,8 +162,8 @@ def test_it_reaches_a_primary_that_has_no_slots(app: App, redis: Cluster) -> Non
 @pytest.mark.own_servers
 def test_it_reaches_the_successor_of_a_primary(app: App, redis: Cluster) -> None:
     old, new = redis.owner("a"), redis.add_primary()
-    new("CLUSTER", "REPLICATE", old("CLUSTER", "MYID"))
     assert app.get("a", returns=1, tags=["x"]).value == 1
+    new("CLUSTER", "REPLICATE", old("CLUSTER", "MYID"))
     eventually("it has synced", lambda: new.client.info()["master_link_status"] == "up")
     eventually("it has the entry", lambda: new("DBSIZE"))
     new("CLUSTER", "FAILOVER", "TAKEOVER")

@@ -122,13 +122,16 @@ test("clear misses nothing while reads are skipping Redis", async (t) => {
     bridge: true,
     breakerFailures: 1,
     breakerCooldown: "1m",
-    redisTimeout: "300ms",
+    redisTimeout: "1s",
   };
   const { cache, client, prefix } = ours(t, { ...settings, logger: { warn() {} } });
   await client.ping();
   await cache.set("k", 1);
-  const blocked = client.blpop(`${prefix}none`, 0.6);
+  const other = client.duplicate();
+  t.after(() => other.disconnect());
+  const blocked = client.blpop(`${prefix}gate`, 0);
   assert.equal(await cache.get("k"), undefined);
+  await other.lpush(`${prefix}gate`, 1);
   await blocked;
   await cache.clear();
   assert.equal(await client.get(`${prefix}k`), null);

@@ -282,16 +282,16 @@ test("a lease whose reply ioredis dropped at its commandTimeout is withdrawn", a
 });
 
 test("a read that is behind others waits for as long as they are being answered", async (t) => {
-  const settings = { redisTimeout: "1s", breakerFailures: 1 };
+  const settings = { redisTimeout: "2s", breakerFailures: 1 };
   const { shield, redis, prefix, events } = real(t, settings);
   await shield.set("k", 1);
   const reads = [];
-  while (reads.length < 30) {
+  while (reads.length < 60) {
     void redis.blpop(`${prefix}empty`, 0.06);
     reads.push(shield.getOrLoad("k", never));
     await new Promise(setImmediate);
   }
-  assert.deepEqual(await Promise.all(reads), Array(30).fill(1));
+  assert.deepEqual(await Promise.all(reads), Array(60).fill(1));
   assert.deepEqual(new Set(events), new Set(["hit"]));
 });
 

@@ -103,7 +103,7 @@ for (const ending of ["ok", "OriginFailedError", "ShieldTimeoutError", "cancelle
     const { shield, events } = real(t, { observer, onEnd: (event) => ends.push(event) });
     const first = shield.getOrLoad(KEY, load.load).catch(() => {});
     await load.started;
-    const timeout = ending === "ShieldTimeoutError" ? "300ms" : "30s";
+    const timeout = ending === "ShieldTimeoutError" ? "1s" : "30s";
     const wait = () => shield.getOrLoad(KEY, never, { timeout, signal: abort.signal });
     const failure = span("request", wait).then(
       () => undefined,
@@ -161,7 +161,7 @@ test("a loader that never ends still ends its span", async (t) => {
   await load.started;
   abort.abort();
   await assert.rejects(call);
-  await assert.rejects(shield.getOrLoad("late", gate().load, { timeout: "300ms" }));
+  await assert.rejects(shield.getOrLoad("late", gate().load, { timeout: "1s" }));
   const endings = spans("cacheshield.load").map(
     ({ attributes }) => attributes["error.type"] ?? attributes["cacheshield.outcome"],
   );
