@@ -232,6 +232,25 @@ def test_a_decorator_above_that_says_nothing_of_users_leaves_the_page_shared(cac
     assert [text(cookie=who) for who in "ab"] == ["a0", "a0"]
 
 
+def themes(get_response):
+    def process_template_response(request, response):
+        response["Private-Template"] = response.template_name[0] == "_"
+        response.context_data["theme"] = "dark"
+        return response
+
+    def middleware(request):
+        return get_response(request)
+
+    middleware.process_template_response = process_template_response
+    return middleware
+
+
+def test_template_middleware_can_look_at_a_hit(cache):
+    route(greeting("plain", cache_control(no_cache=True), "cookie"))
+    with override_settings(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.themes"]):
+        assert [text(cookie=who) for who in "ab"] == ["a0", "a0"]
+
+
 def test_djangos_own_cache_can_store_a_hit(cache):
     route(view := cache_page(60)(lambda request, pk: HttpResponse(request.headers["name"])))
     assert text(name="a") == "a"

@@ -58,7 +58,7 @@ class Outer:
     def response(self, content: bytes, headers: dict[str, str], logged_in: bool) -> HttpResponse:
         if self._match is None:
             return HttpResponse(content, headers=headers)
-        hit = Hit("", {}, headers=headers)
+        hit = Hit("cacheshield/hit", {}, headers=headers)
         hit.content, hit.later = content, []
         hit.check = partial(self._check, self.names | listed(hit, "Vary") | {""}, logged_in)
         return hit
