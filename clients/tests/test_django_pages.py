@@ -24,6 +24,7 @@ from django.urls import clear_url_caches, path
 from django.utils import translation
 from django.utils.cache import patch_vary_headers
 from django.utils.decorators import method_decorator
+from django.utils.deprecation import MiddlewareMixin
 from django.utils.functional import SimpleLazyObject
 from django.views.decorators.cache import cache_control, never_cache
 from django.views.decorators.cache import cache_page as djangos_cache_page
@@ -232,22 +233,16 @@ def test_a_decorator_above_that_says_nothing_of_users_leaves_the_page_shared(cac
     assert [text(cookie=who) for who in "ab"] == ["a0", "a0"]
 
 
-def themes(get_response):
-    def process_template_response(request, response):
-        response["Private-Template"] = response.template_name[0] == "_"
+class Themes(MiddlewareMixin):
+    def process_template_response(self, request, response):
+        response["Is-Partial"] = response.template_name[0] == "_"
         response.context_data["theme"] = "dark"
         return response
-
-    def middleware(request):
-        return get_response(request)
-
-    middleware.process_template_response = process_template_response
-    return middleware
 
 
 def test_template_middleware_can_look_at_a_hit(cache):
     route(greeting("plain", cache_control(no_cache=True), "cookie"))
-    with override_settings(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.themes"]):
+    with override_settings(MIDDLEWARE=[*settings.MIDDLEWARE, f"{__name__}.Themes"]):
         assert [text(cookie=who) for who in "ab"] == ["a0", "a0"]
 
 
