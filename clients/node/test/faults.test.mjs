@@ -31,3 +31,22 @@ test("WRONGTYPE names the keys, and a guard's filter", async (t) => {
   const guard = { filter: "list", item: 1 };
   await assert.rejects(shield.getOrLoad("k", never, { guard }), /WRONGTYPE.*"list"/);
 });
+
+test("a pass that is lost when the server hangs up on a fill is sent again", async (t) => {
+  const { shield, redis, prefix } = real(t);
+  const faults = new Map([
+    ["cache.setj", "ERR Protocol error: invalid bulk length"],
+    ["cache.release", "read ECONNRESET"],
+  ]);
+  const send = redis.sendCommand.bind(redis);
+  t.mock.method(redis, "sendCommand", (command) => {
+    const fault = faults.get(command.name);
+    return faults.delete(command.name) ? Promise.reject(new Error(fault)) : send(command);
+  });
+  assert.equal(await shield.getOrLoad("k", () => 1), 1);
+  await eventually(async () => {
+    const info = (await redis.call("CACHE.INFO", `${prefix}k`)) ?? [];
+    return info[info.indexOf("pass_ms") + 1] > 0;
+  });
+  assert.equal(faults.size, 0);
+});

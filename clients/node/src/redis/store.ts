@@ -1,6 +1,6 @@
 import { grouped } from "../batches.js";
 import type { Call, Grant, Keys, Replies, Reply, ReplySink } from "../call.js";
-import { quoted, UnavailableError } from "../errors.js";
+import { messageOf, quoted, UnavailableError } from "../errors.js";
 import type { Command, Driver } from "../link/driver.js";
 import { isUnwritable } from "../link/faults.js";
 import type { LocalTier } from "../local/tier.js";
@@ -69,7 +69,10 @@ export class RedisStore extends Store {
     } catch (error) {
       this.server.config.report("fill_refused", key, error);
       if (entry.tags.length > 0 && !(error instanceof UnavailableError)) this.#logTags(key, error);
-      const passed = this.release(call, [key], "pass");
+      // After a protocol error, as for a value that is too large, the server hangs up. A release
+      // that the client has already written to that connection is lost.
+      const hangsUp = messageOf(error).includes("Protocol error");
+      const passed = this.release(call, [key], "pass", hangsUp);
       // The caller shouldn't wait a second time for a server that is down.
       if (!isOutage(error)) await passed;
     }
@@ -84,12 +87,18 @@ export class RedisStore extends Store {
     );
   }
 
-  async release(call: Call, keys = [...call.grants.keys()], ending?: Ending): Promise<void> {
+  async release(
+    call: Call,
+    keys = [...call.grants.keys()],
+    ending?: Ending,
+    triesTwice = false,
+  ): Promise<void> {
     const releases = keys.map(async (key) => {
       const { token, ticket } = call.grants.get(key) as Grant;
       call.grants.delete(key);
+      const send = () => this.server.run(commands.release, key, token, call.policy, ending);
       try {
-        await this.server.run(commands.release, key, token, call.policy, ending);
+        await (triesTwice ? send().catch(send) : send());
         if (ticket !== undefined) this.#tickets.forget(ticket);
       } catch {
         // A server that refuses writes still takes this. Without a ticket, the lease runs out.
