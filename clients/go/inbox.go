@@ -116,23 +116,22 @@ func (b *inbox) open(conn *redis.Conn) bool {
 	return true
 }
 
-// deliver wakes the calls only at the end, so that a batch sees together the grants that came together.
+// deliver gives each call its letters at once, so that a batch sees together the grants that came together.
 func (b *inbox) deliver(answers []any) {
-	var woken []*mailbox
+	post := map[*mailbox][]letter{}
 	for _, answer := range answers {
 		reply := b.node.servers.element(item(answer, 0))
 		b.mu.Lock()
 		for _, ticket := range list(item(answer, 1)) {
 			if to, ok := b.waiting[number(ticket)]; ok {
 				delete(b.waiting, number(ticket))
-				to.mail.put(letter{to.entry, b, number(ticket), reply})
-				woken = append(woken, to.mail)
+				post[to.mail] = append(post[to.mail], letter{to.entry, b, number(ticket), reply})
 			}
 		}
 		b.mu.Unlock()
 	}
-	for _, mail := range woken {
-		mail.wake()
+	for mail, letters := range post {
+		mail.put(letters...)
 	}
 }
 
@@ -150,7 +149,6 @@ func (b *inbox) drop() {
 	}
 	for ticket, to := range waiting {
 		to.mail.put(letter{to.entry, b, ticket, nil})
-		to.mail.wake()
 	}
 }
 

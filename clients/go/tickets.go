@@ -23,10 +23,14 @@ type mailbox struct {
 	bell    chan struct{}
 }
 
-func (m *mailbox) put(l letter) {
+func (m *mailbox) put(letters ...letter) {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.letters = append(m.letters, l)
+	m.letters = append(m.letters, letters...)
+	m.mu.Unlock()
+	select {
+	case m.arrival() <- struct{}{}:
+	default:
+	}
 }
 
 func (m *mailbox) take() []letter {
@@ -45,13 +49,6 @@ func (m *mailbox) arrival() chan struct{} {
 		m.bell = make(chan struct{}, 1)
 	}
 	return m.bell
-}
-
-func (m *mailbox) wake() {
-	select {
-	case m.arrival() <- struct{}{}:
-	default:
-	}
 }
 
 // issueTickets numbers the entries in a row, before their read is sent, since an answer can overtake

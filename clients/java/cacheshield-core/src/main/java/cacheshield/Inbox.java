@@ -3,10 +3,10 @@ package cacheshield;
 import static java.nio.charset.StandardCharsets.US_ASCII;
 
 import java.time.Duration;
-import java.util.HashSet;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
@@ -64,23 +64,21 @@ final class Inbox {
   }
 
   private void deliver(List<?> answers) {
-    Set<Ticket.Owner> owners = new HashSet<>();
+    Map<Ticket.Owner, Map<Ticket, Reply>> mail = new HashMap<>();
     for (Object element : answers) {
       List<?> answer = (List<?>) element;
       Reply reply = Reply.parse(answer.get(0), node);
       for (Object number : (List<?>) answer.get(1)) {
-        hand((Long) number, reply, owners);
+        address((Long) number, reply, mail);
       }
     }
-    // Only now, so that keys that were granted together are loaded together.
-    owners.forEach(Ticket.Owner::wake);
+    mail.forEach(Ticket.Owner::deliver);
   }
 
-  private void hand(Long number, Reply reply, Set<Ticket.Owner> owners) {
+  private void address(Long number, Reply reply, Map<Ticket.Owner, Map<Ticket, Reply>> mail) {
     Ticket ticket = tickets.remove(number);
     if (ticket != null) {
-      ticket.owner.deliver(ticket, reply);
-      owners.add(ticket.owner);
+      mail.computeIfAbsent(ticket.owner, owner -> new LinkedHashMap<>()).put(ticket, reply);
     }
   }
 
@@ -121,8 +119,8 @@ final class Inbox {
   }
 
   private void dismiss() {
-    Set<Ticket.Owner> owners = new HashSet<>();
-    tickets.keySet().forEach(number -> hand(number, Reply.AGAIN, owners));
-    owners.forEach(Ticket.Owner::wake);
+    Map<Ticket.Owner, Map<Ticket, Reply>> mail = new HashMap<>();
+    tickets.keySet().forEach(number -> address(number, Reply.AGAIN, mail));
+    mail.forEach(Ticket.Owner::deliver);
   }
 }

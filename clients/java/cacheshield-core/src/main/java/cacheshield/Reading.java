@@ -4,6 +4,7 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Queue;
 import java.util.Set;
 import java.util.UUID;
@@ -16,12 +17,10 @@ import org.jspecify.annotations.Nullable;
  * The read loop of a call: it sorts each key by its reply, and then loads, waits or reads again.
  */
 final class Reading<V> implements Ticket.Owner {
-  private record Delivery(Ticket ticket, Reply reply) {}
-
   private final Call<V> call;
   private final Engine engine;
   private final Policy<V> policy;
-  private final Queue<Delivery> deliveries = new ConcurrentLinkedQueue<>();
+  private final Queue<Map<Ticket, Reply>> deliveries = new ConcurrentLinkedQueue<>();
   private final Set<Ticket> waiting = new LinkedHashSet<>();
   private final List<Ticket> granted = new ArrayList<>();
   private final List<Ticket> reloads = new ArrayList<>();
@@ -115,12 +114,8 @@ final class Reading<V> implements Ticket.Owner {
   }
 
   @Override
-  public void deliver(Ticket ticket, Reply reply) {
-    deliveries.add(new Delivery(ticket, reply));
-  }
-
-  @Override
-  public void wake() {
+  public void deliver(Map<Ticket, Reply> replies) {
+    deliveries.add(replies);
     call.post(
         () -> {
           if (call.phase == Call.Phase.INBOX) {
@@ -240,11 +235,14 @@ final class Reading<V> implements Ticket.Owner {
   }
 
   private void proceed() {
-    for (Delivery each = deliveries.poll(); each != null; each = deliveries.poll()) {
-      if (waiting.remove(each.ticket)) {
-        each.ticket.reply = each.reply;
-        sort(each.ticket, each.reply, true);
-      }
+    for (var replies = deliveries.poll(); replies != null; replies = deliveries.poll()) {
+      replies.forEach(
+          (ticket, reply) -> {
+            if (waiting.remove(ticket)) {
+              ticket.reply = reply;
+              sort(ticket, reply, true);
+            }
+          });
     }
     if (!reloads.isEmpty()) {
       reloads.forEach(call.held::remove);

@@ -38,14 +38,7 @@ final class Reads {
   /** A filter in the key's own slot, and the key's item. */
   record Guard(Key filter, String item) {}
 
-  private static final Ticket.Owner NOBODY =
-      new Ticket.Owner() {
-        @Override
-        public void deliver(Ticket ticket, Reply reply) {}
-
-        @Override
-        public void wake() {}
-      };
+  private static final Ticket.Owner NOBODY = replies -> {};
 
   private final Servers servers;
   private final Invalidations invalidations;

@@ -1,14 +1,14 @@
 package cacheshield;
 
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** One read of one key, and what it may hold on the server: a place in a wait, or a lease. */
 final class Ticket {
   /** Takes the answers that come through an inbox. */
   interface Owner {
-    void deliver(Ticket ticket, Reply reply);
-
-    void wake();
+    /** Those that came together come in one call, so that their keys are loaded together. */
+    void deliver(Map<Ticket, Reply> replies);
   }
 
   final Key key;
