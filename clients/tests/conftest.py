@@ -51,9 +51,19 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
 @pytest.fixture(scope="session")
 def deployments() -> Iterator[Callable[[str], Standalone]]:
     """Gives the shared deployment of a kind, rid of whatever earlier scenarios left on it."""
-    with ExitStack() as stack:
-        shared = cache(lambda kind: stack.enter_context(KINDS[kind]()))
-        yield lambda kind: shared(kind).renew()
+    shared: dict[str, Standalone] = {}
+
+    def deployment(kind: str) -> Standalone:
+        # A flush voids a load, but it runs on until its time is up, and changes what others hear.
+        if kind in shared and shared[kind].renew().has_loads():
+            shared.pop(kind).close()
+        if kind not in shared:
+            shared[kind] = KINDS[kind]()
+        return shared[kind].renew()
+
+    yield deployment
+    for each in shared.values():
+        each.close()
 
 
 def _load_classes(worker: Worker) -> None:

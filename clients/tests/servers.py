@@ -296,12 +296,18 @@ class Standalone:
         eventually("no inbox, waiter or lease is left", is_idle)
         return self
 
+    def has_loads(self) -> bool:
+        return any(server("CACHE.LOADS", "RUNNING") for server in self.primaries())
+
+    def close(self) -> None:
+        for server in self.servers:
+            server.close()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for server in self.servers:
-            server.close()
+        self.close()
 
 
 class Cluster(Standalone):

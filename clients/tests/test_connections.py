@@ -81,7 +81,7 @@ def test_closing_leaves_no_connection_behind(start: Start, redis: Standalone, dr
 
 def _waiters_load_once_after(app: App, redis: Standalone, upset: Callable[[], object]) -> None:
     redis.hold("k")
-    calls = [app.get("k", returns="v", takes=0.3) for _ in range(5)]
+    calls = [app.get("k", returns="v", takes=1) for _ in range(5)]
     redis.await_waiters(5)
     upset()
     assert [call.value for call in calls] == ["v"] * 5

@@ -58,10 +58,11 @@ def add_documented_user(servers: Standalone, *changes: str) -> None:
         server("ACL", "SETUSER", "trial", *documented_acl(), *changes)
 
 
-def raises(error: str) -> str:
+def raises(error: str, patience: str = "1s") -> str:
     """A program in which every call must raise, well past the breaker's threshold."""
     return f"""
-        const shield = new Shield(client, {{ ttl: "1m", redisTimeout: "1s", breakerFailures: 1 }});
+        const settings = {{ ttl: "1m", redisTimeout: "{patience}", breakerFailures: 1 }};
+        const shield = new Shield(client, settings);
         const load = () => assert.fail("it passed for an outage");
         for (const _ of [1, 2]) await assert.rejects(shield.getOrLoad("app:k", load), {error});
         await assert.rejects(shield.invalidate("app:k"), {error});
@@ -123,7 +124,7 @@ def test_a_proxy_that_closes_on_our_commands_lacks_the_module(run: Run) -> None:
         threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
         try:
             error = "{ name: 'ModuleMissingError', message: /proxy/ }"
-            run(raises(error), port=proxy.server_address[1], **no_handshake)
+            run(raises(error, "3s"), port=proxy.server_address[1], **no_handshake)
         finally:
             proxy.shutdown()
 

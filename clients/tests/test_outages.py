@@ -172,7 +172,7 @@ def test_the_fills_of_a_large_batch_wait_for_a_hung_server_once(
 def test_waiters_load_directly_when_redis_goes_away(hasty: Start, redis: Standalone) -> None:
     app = hasty()
     redis.hold("k")
-    calls = [app.get("k", returns=1, takes=0.2) for _ in range(10)]
+    calls = [app.get("k", returns=1, takes=1) for _ in range(10)]
     app.await_event("wait", 10)
     with redis.owner("k").frozen():
         assert [call.value for call in calls] == [1] * 10

@@ -443,13 +443,13 @@ def test_a_lease_that_comes_too_late_is_withdrawn_alone(rig: Rig, redis: Standal
 @pytest.mark.parametrize("rig", ["asyncio"], indirect=True)
 def test_a_blocked_event_loop_is_no_outage(rig: Rig, redis: Standalone) -> None:
     store(redis, "k")
-    shield = rig.shield(rig.client(redis), **HASTY)
+    shield = rig.shield(rig.client(redis), **HASTY | {"redis_timeout": "1s"})
 
     async def read_and_block(turns: int) -> str:
         read = asyncio.create_task(shield.get_or_load("k", str))
         for _ in range(turns):
             await asyncio.sleep(0)
-        time.sleep(0.6)  # noqa: ASYNC251
+        time.sleep(1.2)  # noqa: ASYNC251
         return await read
 
     # While it connects, before it has written, and before it has read.
@@ -488,7 +488,7 @@ ASYNC_PROGRAM = """
 import asyncio, gc, sys, uuid, redis.asyncio
 from cacheshield import AsyncShield
 
-client = redis.asyncio.Redis(host=sys.argv[1], port=int(sys.argv[2]))
+client = redis.asyncio.Redis(host=sys.argv[1], port=int(sys.argv[2]), client_name="ours")
 shield = AsyncShield(client, ttl="1h", redis_timeout="20s")
 
 async def read(shield=shield):
@@ -555,7 +555,7 @@ async def main():
         print(await call, end=" ")
 
     async def connections():
-        return {each["id"] for each in await client.client_list()}
+        return {each["id"] for each in await client.client_list() if each["name"] == "ours"}
 
     await read()
     await wait("before")

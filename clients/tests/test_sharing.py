@@ -151,7 +151,7 @@ def test_constant_invalidation_starves_nobody(
     first.finish("v")
     while not all(call.done for call in calls):
         redis("DEL", "k")
-        time.sleep(0.02)
+        time.sleep(0.05 if inboxes else 0.02)
     assert [call.value for call in calls] == ["v"] * 60
     # Callers that follow the hint are handed nothing, so each may have to load.
     assert len(app.loads) < 30 or not inboxes

@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -102,9 +103,11 @@ WORDS = {
 
 
 def say(**message: Any) -> None:
+    """Not through sys.stdout: Python aborts if a daemon thread holds its lock at exit."""
+    line = json.dumps(message).encode() + b"\n"
     with output:
-        sys.stdout.write(json.dumps(message) + "\n")
-        sys.stdout.flush()
+        while line:
+            line = line[os.write(1, line) :]
 
 
 def connect(spec: Message) -> Any:

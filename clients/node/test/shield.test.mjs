@@ -277,7 +277,7 @@ test("a lease whose reply ioredis dropped at its commandTimeout is withdrawn", a
   hasty.blpop(`${prefix}gate`, 0).catch(() => {});
   assert.equal(await other.getOrLoad("k", () => "direct", { timeout: "1h" }), "direct");
   await redis.lpush(`${prefix}gate`, 1);
-  await hasty.ping();
+  await eventually(() => hasty.ping().catch(() => false));
   assert.equal(await shield.getOrLoad("k", () => "leased"), "leased");
 });
 
@@ -296,7 +296,8 @@ test("a read that is behind others waits for as long as they are being answered"
 });
 
 test("reads share a command, but not while their values are large", async (t) => {
-  const { shield, redis } = real(t);
+  // Reads share a command if they begin within a thousandth of their timeout.
+  const { shield, redis } = real(t, { timeout: "1h" });
   const batches = async () => /mgetlock:calls=(\d+)/i.exec(await redis.info("commandstats"))?.[1];
   const shared = async (key) => {
     await shield.getOrLoad(key, never);

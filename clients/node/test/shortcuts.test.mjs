@@ -54,7 +54,7 @@ test("after many hits, a refresh loads", async (t) => {
 });
 
 test("after many hits, calls that start together share a command", async (t) => {
-  const { shield, sent } = await hitting(t);
+  const { shield, sent } = await hitting(t, { timeout: "1h" });
   const calls = [1, 2, 3].map(() => shield.getOrLoad("hot", never));
   assert.deepEqual([await Promise.all(calls), sent().length], [[1, 1, 1], 1]);
 });
