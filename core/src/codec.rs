@@ -71,6 +71,15 @@ impl Entry<'_> {
         Entry { header: Header { content: Content::Marker, ..self.header }, tags: None, value: &[] }
     }
 
+    /// What a digest covers. A tag's stale window ends with no write, and only a node that got the entry in a
+    /// snapshot has that end in the header. So an invalidated value counts as gone from the start.
+    pub fn digested(self) -> Self {
+        match self.header.content {
+            Content::Value { fresh_until: Instant::PAST, .. } if self.tags.is_some() => self.emptied(),
+            _ => self,
+        }
+    }
+
     pub fn stamped(self, stamp: Stamp) -> Self {
         Self { tags: self.tags.map(|tags| Tags { stamp, ..tags }), ..self }
     }

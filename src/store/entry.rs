@@ -65,7 +65,7 @@ impl Native for Entry {
     }
 
     fn digest(lock: Lock, entry: &[u8], out: &mut Digest) {
-        out.bytes(&lineage::resolved(lock, decode(entry)).to_bytes());
+        out.bytes(&lineage::resolved(lock, decode(entry)).digested().to_bytes());
     }
 
     fn copy(entry: &[u8]) -> Option<Blob> {

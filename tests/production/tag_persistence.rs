@@ -4,7 +4,7 @@ use std::{fs, iter};
 
 use rig::State::{Hit, Miss, Null, Stale};
 use rig::redis::Parser;
-use rig::{Conn, Reply, Server};
+use rig::{Conn, Reply, Server, eventually};
 
 use crate::failover::hand_over;
 use crate::persistence::rewrite_aof;
@@ -53,6 +53,17 @@ fn a_replica_follows_the_stream_and_stays_warm_through_failovers() {
     assert_carries_on(&first);
     assert_replica_matches(&first, &second);
     assert_eq!(states(&mut second.connect(), KEYS), [Miss, Miss, Miss, Miss, Hit]);
+}
+
+#[test]
+fn digests_agree_after_a_stale_window_that_a_snapshot_carried_has_ended() {
+    let primary = Server::start();
+    let mut conn = primary.connect();
+    store_tagged(&mut conn, "k", "t");
+    conn.call("CACHE.INVALIDATETAGS 1 t STALE 3s");
+    let replica = primary.replica();
+    eventually("the window ends", || states(&mut conn, ["k"]) == [Miss]);
+    assert_replica_matches(&primary, &replica);
 }
 
 #[test]
