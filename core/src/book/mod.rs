@@ -89,6 +89,11 @@ pub(crate) struct Book {
 }
 
 impl Book {
+    /// `secret` keys the hash of names, which also orders the work on many keys.
+    pub fn new(secret: &[u8; 16]) -> Self {
+        Self { records: Records::new(secret), ..Self::default() }
+    }
+
     pub fn leases(&self) -> usize {
         self.leases
     }

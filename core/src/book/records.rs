@@ -1,10 +1,11 @@
 //! The keys that have a load, a waiter, a backoff, a pass or a token that can still fill.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, Hasher, RandomState};
+use std::hash::Hasher;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashTable;
+use siphasher::sip::SipHasher13;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -114,7 +115,7 @@ struct Shard {
 pub(crate) struct Records {
     shards: [Shard; SHARDS],
     /// Keyed, since whoever calls a user's service chooses the names.
-    hasher: RandomState,
+    hasher: SipHasher13,
     len: usize,
     name_bytes: usize,
     /// Of records that have gone, so that ordinary traffic allocates none.
@@ -124,17 +125,21 @@ pub(crate) struct Records {
 
 impl Default for Records {
     fn default() -> Self {
+        Self::new(&[0; 16])
+    }
+}
+
+impl Records {
+    pub fn new(secret: &[u8; 16]) -> Self {
         Self {
             shards: std::array::from_fn(|_| Shard::default()),
-            hasher: RandomState::new(),
+            hasher: SipHasher13::new_with_key(secret),
             len: 0,
             name_bytes: 0,
             boxes: Vec::new(),
         }
     }
-}
 
-impl Records {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -146,7 +151,7 @@ impl Records {
 
     #[inline]
     pub fn hash(&self, bytes: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
+        let mut hasher = self.hasher;
         hasher.write(bytes);
         hasher.finish()
     }

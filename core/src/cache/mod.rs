@@ -90,17 +90,17 @@ pub struct Activity {
 }
 
 impl Cache {
-    /// `entropy` gives the secret that signs tokens, and the seed of every later draw.
+    /// `entropy` gives the secrets that sign tokens and hash names, and the seed of every later draw.
     pub fn new(entropy: &mut impl CryptoRng) -> Self {
         Self {
             settings: Settings::default(),
             stats: Stats::default(),
-            book: Book::default(),
             memory_limit: 0,
             answers: Vec::new(),
             post: Post::default(),
             signer: Signer::new(&entropy.random()),
             rng: SmallRng::from_rng(entropy),
+            book: Book::new(&entropy.random()),
         }
     }
 
