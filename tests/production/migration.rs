@@ -151,6 +151,7 @@ fn the_module_can_be_removed_without_losing_plain_keys() {
     replica.await_sync(&primary);
     primary.reconfigure(without);
     primary.restart();
+    replica.await_sync(&primary);
     for server in [&primary, &replica] {
         let mut conn = server.connect();
         assert_eq!(conn.get::<Vec<String>>("KEYS *"), ["{s}plain"]);

@@ -120,7 +120,7 @@ fn start() -> (Server, Conn, Vec<Payload>) {
     keys.retain(|key| conn.text(("TYPE", key)) != "string");
     keys.sort();
     let payloads = keys.iter().map(|key| Payload::parse(&conn.get::<Vec<u8>>(("DUMP", key)))).collect();
-    conn.ok("FLUSHALL");
+    conn.ok("FLUSHALL SYNC");
     (server, conn, payloads)
 }
 

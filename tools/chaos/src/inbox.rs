@@ -142,6 +142,10 @@ impl<'a> Inboxes<'a> {
             None if reply.items().is_empty() && self.closes(node) => {}
             None => self.world.violate(Broken::InboxShared, format!("{} answered {reply:?}", self.id)),
         }
+        // If this opened the inbox, the server must have closed it again before the next read names it.
+        if other.try_send("QUIT").is_ok() {
+            while other.try_recv().is_ok() {}
+        }
     }
 
     fn closes(&mut self, node: Node) -> bool {

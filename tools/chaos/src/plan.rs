@@ -11,6 +11,8 @@ pub const LIMIT: usize = 2;
 pub const LONGEST_FRESHNESS: Duration = Duration::from_secs(5);
 /// Far beyond any lease and any stall, so that a wait which runs out shows a stranded waiter or ticket.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(12);
+/// A wait this long has run out. The server counts whole milliseconds, so it may end one a little early.
+pub const STRANDED_AFTER: Duration = LONGEST_WAIT.saturating_sub(Duration::from_millis(20));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Topology {

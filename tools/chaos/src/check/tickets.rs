@@ -2,9 +2,9 @@
 
 use super::report::Report;
 use crate::history::{Broken, Ending, Incident, Load, Span, Ticket, Violation};
-use crate::plan::{Fault, LONGEST_WAIT};
+use crate::plan::{Fault, STRANDED_AFTER};
 
-/// No lease or line of the workload lasts for [`LONGEST_WAIT`], so a ticket that did was forgotten.
+/// No lease or line of the workload lasts for [`STRANDED_AFTER`], so a ticket that did was forgotten.
 pub fn check_stranded(tickets: &[Ticket], report: &mut Report) {
     for &Ticket { key, node, span, ending } in tickets {
         let count = match ending {
@@ -14,7 +14,7 @@ pub fn check_stranded(tickets: &[Ticket], report: &mut Report) {
             Ending::Silence => "tickets: never answered",
         };
         *report.counts.entry(count).or_default() += 1;
-        if span.end - span.start >= LONGEST_WAIT {
+        if span.end - span.start >= STRANDED_AFTER {
             let detail = format!("{key} on node {node}: {ending:?} after {span:?}");
             report.violations.push(Violation { broken: Broken::StrandedTicket, at: span.end, detail });
         }

@@ -9,7 +9,7 @@ use rig::Reply;
 use super::rows::{self, LEASE, Outcome};
 use crate::client::Client;
 use crate::history::{Broken, Key, Load};
-use crate::plan::LONGEST_WAIT;
+use crate::plan::{LONGEST_WAIT, STRANDED_AFTER};
 use crate::router::Answer;
 
 pub const READERS: u32 = 8;
@@ -77,7 +77,7 @@ fn ask(client: &mut Client, key: Key, lease: Lease) -> Option<Answer> {
 fn wait(client: &mut Client, key: Key, command: &str) -> Option<Answer> {
     let start = client.world.now();
     let answer = client.router.call(key.tag(), format!("{command} WAIT {}s", LONGEST_WAIT.as_secs())).ok();
-    if client.world.now() - start >= LONGEST_WAIT {
+    if client.world.now() - start >= STRANDED_AFTER {
         let reply = answer.as_ref().map(|answer| (answer.node, &answer.value));
         client.world.violate(Broken::StrandedWaiter, format!("`{command}` sent at {start:?} got {reply:?}"));
     }
