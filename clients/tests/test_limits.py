@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 from apps import EVENT_LOOPS, App, Start
-from servers import Standalone, eventually
+from servers import Standalone
 
 pytestmark = pytest.mark.only("standalone")
 
@@ -71,7 +71,7 @@ def test_a_full_limit_queues_callers_until_their_deadline(
         assert errors <= {"LimitFullError", "ShieldTimeoutError"}
         return errors == {"LimitFullError"}
 
-    eventually("the callers hear that the limit is full", is_told_why)
+    assert any(is_told_why() for _ in range(3))
     assert app.refresh("b").error == "LimitFullError"
     redis.await_waiters(0)
     patient = app.get("b", returns="b")

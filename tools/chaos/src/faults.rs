@@ -151,16 +151,7 @@ pub(crate) fn compare_replica(fleet: &Fleet, shard: Shard, world: &World) {
     let mut conn = primary.connect();
     conn.ok("CLIENT PAUSE 60000 WRITE");
     replica.await_sync(primary);
-    // A tag's hold can end between two digests, and that changes its entries' digests with no write.
-    let mut digests = <[String; 2]>::default();
-    for _ in 0..3 {
-        digests = [conn.text("DEBUG DIGEST"), replica.connect().text("DEBUG DIGEST")];
-        if digests[0] == digests[1] {
-            break;
-        }
-        world.history().count("replica digests that differed");
-        sleep(Duration::from_millis(50));
-    }
+    let digests = [conn.text("DEBUG DIGEST"), replica.connect().text("DEBUG DIGEST")];
     conn.ok("CLIENT UNPAUSE");
     world.history().count("replica comparisons");
     if digests[0] != digests[1] {
