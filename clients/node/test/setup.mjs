@@ -31,7 +31,9 @@ function nodeRedis() {
     return library.createSentinel({ ...roots, nodeClientOptions: options, ...clientOptions });
   }
   const single = library.createClient({ socket: node, ...options, ...clientOptions });
-  return driver === "node-redis-pool" ? single.createPool() : single;
+  // In node-redis 5.0, `destroy` throws on a pool whose members have come back out of order.
+  const size = CACHESHIELD_NODE_REDIS === "redis-oldest" ? { maximum: 1 } : {};
+  return driver === "node-redis-pool" ? single.createPool(size) : single;
 }
 
 const client = driver === "ioredis" ? ioredis() : nodeRedis();
