@@ -67,6 +67,9 @@ fn every_sabotage_is_noticed() {
 fn tags_kept_as_sets_of_keys_serve_old_pages() {
     let (duration, faults, sabotage) =
         (Duration::from_secs(8), vec![Fault::RewriteAof], vec![Sabotage::KeySets]);
-    let report = chaos::run(&Plan { duration, faults, sabotage, ..plan(Topology::Sentinel) });
+    let plan = Plan { duration, faults, sabotage, ..plan(Topology::Sentinel) };
+    // It takes an invalidation during a load, and then a read, which one run may not meet.
+    let mut reports = (1..=8).map(|seed| chaos::run(&Plan { seed, ..plan.clone() }));
+    let report = reports.find(|report| !report.broken().is_empty()).expect("a run serves an old page");
     assert_eq!(report.broken(), [Broken::StaleTag], "\n{report}");
 }
