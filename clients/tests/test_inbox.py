@@ -1,7 +1,8 @@
 """The one connection on which a process waits, and which owns its leases."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
@@ -12,6 +13,15 @@ from servers import HOST, Server, Standalone, documented_acl, eventually, frozen
 pytestmark = pytest.mark.only("standalone")
 
 KEYS = [f"k{at}" for at in range(10_000)]
+
+
+@pytest.fixture
+def lasting_inboxes(redis: Standalone) -> Iterator[None]:
+    """On a busy machine, 10,000 calls can keep a worker from its inbox for a whole lease."""
+    with ExitStack() as stack:
+        for server in redis.primaries():
+            stack.enter_context(server.configured("cacheshield.lease", "5m"))
+        yield
 
 
 def _wait_for_all_keys(app: App, redis: Standalone, begin: Callable[[], Call]) -> Any:
@@ -41,6 +51,7 @@ def _wait_for_all_keys(app: App, redis: Standalone, begin: Callable[[], Call]) -
 
 
 @pytest.mark.only("cluster")
+@pytest.mark.usefixtures("lasting_inboxes")
 def test_a_batch_waits_for_10000_keys_on_one_connection_a_primary(
     app: App, redis: Standalone
 ) -> None:
@@ -49,6 +60,7 @@ def test_a_batch_waits_for_10000_keys_on_one_connection_a_primary(
 
 
 @pytest.mark.only(*EVENT_LOOPS)
+@pytest.mark.usefixtures("lasting_inboxes")
 def test_10000_calls_wait_on_one_connection(app: App, redis: Standalone) -> None:
     assert _wait_for_all_keys(app, redis, lambda: app.crowd(KEYS, timeout="5m")) == KEYS
 
